@@ -1,0 +1,9 @@
+from . import models as models
+from .errors import ModelError as ModelError
+from .inference.average import Average as Average
+from .live.bandit import Bandit as Bandit
+from .policies.bayes_ucb import BayesUCB as BayesUCB
+from .policies.epsilon import EpsilonGreedy as EpsilonGreedy
+from .policies.policy import Policy as Policy
+from .policies.thompson import Thompson as Thompson
+from .policies.ucb import UCB as UCB

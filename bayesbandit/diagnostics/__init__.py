@@ -1,0 +1,1 @@
+"""From a posterior to tables, ArviZ data, findings and plots."""

@@ -1,0 +1,1 @@
+"""Closed-form posteriors, one family to a file."""

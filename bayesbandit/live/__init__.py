@@ -1,0 +1,1 @@
+"""The stateful shell: labels, input checks and locking."""

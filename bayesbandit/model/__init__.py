@@ -1,0 +1,1 @@
+"""Reading a NumPyro function: its contract and its structure."""

@@ -1,0 +1,1 @@
+"""Array plumbing, random draws and special functions that serve NumPy and JAX alike."""

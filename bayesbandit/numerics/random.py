@@ -1,0 +1,99 @@
+"""The source of random draws that posteriors, policies and environments are written against."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from bayesbandit.numerics.arrays import Array
+
+
+class Random(ABC):
+    """Independent draws for each lane. Every call gives new ones.
+
+    A result has the shape (*shape, lanes). Where there are parameters (..., lanes or 1), it has
+    the shape (*shape, ..., lanes).
+
+    Attributes
+    ----------
+    xp
+        `numpy` or `jax.numpy`, whichever the draws belong to.
+    lanes
+        The length of the last axis.
+    dtype
+        The floating-point type of the draws.
+    sample_size
+        How many draws stand in for a mean or a quantile that has no closed form.
+    """
+
+    xp: Any
+    lanes: int
+    dtype: Any
+    sample_size: int
+
+    @abstractmethod
+    def uniform(self, *shape: int) -> Array:
+        """Draw from the open interval (0, 1)."""
+
+    @abstractmethod
+    def normal(self, *shape: int) -> Array:
+        """Draw from N(0, 1)."""
+
+    @abstractmethod
+    def log_gamma(self, a: Array, *shape: int) -> Array:
+        """Draw the logarithm of Gamma(a, 1), which stays finite for the smallest `a`."""
+
+    @abstractmethod
+    def beta(self, a: Array, b: Array, *shape: int) -> Array:
+        """Draw from Beta(a, b); `a` and `b` have the same shape."""
+
+    @abstractmethod
+    def argmax(self, scores: Array) -> Array:
+        """Find each lane's highest of `scores` (arms, lanes or 1), breaking ties at random."""
+
+    @abstractmethod
+    def key_data(self) -> Array:
+        """Draw uint32 (lanes, 2), which `jax.random.wrap_key_data` makes into Threefry keys."""
+
+    def gamma(self, a: Array, *shape: int) -> Array:
+        """Draw from Gamma(a, 1). The result is never 0, so it can be divided by."""
+        return self.xp.maximum(self.xp.exp(self.log_gamma(a, *shape)), np.finfo(self.dtype).tiny)
+
+
+class NumpyRandom(Random):
+    """Exact float64 draws from a NumPy generator, for the live path."""
+
+    xp = np
+    dtype = np.float64
+
+    def __init__(
+        self, generator: np.random.Generator, lanes: int = 1, sample_size: int = 1024
+    ) -> None:
+        self.generator = generator
+        self.lanes = lanes
+        self.sample_size = sample_size
+
+    def uniform(self, *shape: int) -> Array:
+        return self.generator.uniform(np.finfo(float).tiny, 1.0, (*shape, self.lanes))
+
+    def normal(self, *shape: int) -> Array:
+        return self.generator.standard_normal((*shape, self.lanes))
+
+    def log_gamma(self, a: Array, *shape: int) -> Array:
+        # Gamma(a) is Gamma(a + 1) U^(1/a), and only the second factor can underflow.
+        size = (*shape, *a.shape[:-1], self.lanes)
+        raised = self.generator.standard_gamma(a + 1, size)
+        return np.log(raised) - self.generator.standard_exponential(size) / a
+
+    def beta(self, a: Array, b: Array, *shape: int) -> Array:
+        return self.generator.beta(a, b, (*shape, *a.shape[:-1], self.lanes))
+
+    def argmax(self, scores: Array) -> Array:
+        tied = scores == scores.max(0)
+        if scores.shape[1] == self.lanes == np.count_nonzero(tied):
+            return tied.argmax(0)
+        position = self.generator.integers(tied.sum(0), size=self.lanes)
+        return (tied.cumsum(0) > position).argmax(0)
+
+    def key_data(self) -> Array:
+        return self.generator.integers(2**32, size=(self.lanes, 2), dtype=np.uint32)

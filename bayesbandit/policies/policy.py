@@ -1,0 +1,119 @@
+"""What a policy sees, and what it must give."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+from bayesbandit.inference.posterior import Posterior
+from bayesbandit.inference.values import Values
+from bayesbandit.model.rows import Rows
+from bayesbandit.numerics.arrays import Array, Record
+from bayesbandit.numerics.random import Random
+
+
+@dataclass(eq=False)
+class View:
+    """Everything that a decision may rest on. Arrays put arms first and lanes last.
+
+    A lane is one run of a simulation or one decision of a live call, so reduce over axis 0 only.
+
+    Attributes
+    ----------
+    t
+        1 + the observations so far, (lanes or 1,).
+    context
+        (features, lanes or 1), or None.
+    mask
+        Which arms may be chosen, (arms, lanes or 1), or None for all.
+    memory
+        The policy's own state, from `Policy.init` and `Policy.learn`.
+    rng
+        Random draws for each lane.
+    """
+
+    posterior: Posterior
+    t: Array
+    context: Array | None
+    mask: Array | None
+    memory: Any
+    rng: Random
+
+    @property
+    def xp(self) -> Any:
+        """`numpy` when live, `jax.numpy` when compiled."""
+        return self.rng.xp
+
+    @property
+    def count(self) -> Array:
+        """Each arm's observations, (arms, lanes or 1)."""
+        return self.posterior.count
+
+    @cached_property
+    def values(self) -> Values:
+        """The posterior of the arms' values: `draw()`, `mean`, `sd`, `quantile(q)`, `cdf(x)`."""
+        return self.posterior.values(self.context, self.rng)
+
+    def allowed(self, scores: Array) -> Array:
+        """Put the arms that may not be chosen strictly below all others."""
+        if self.mask is None:
+            return scores
+        lowest = self.xp.finfo(self.rng.dtype).min
+        return self.xp.where(self.mask, self.xp.maximum(scores, lowest), -self.xp.inf)
+
+    def shares(self, scores: Array) -> Array:
+        """Split a probability of 1 evenly among the allowed arms with the highest score."""
+        scores = self.allowed(scores)
+        tied = (scores == scores.max(0)).astype(self.rng.dtype)
+        return tied / tied.sum(0)
+
+
+class Policy(Record, ABC):
+    """A rule that scores the arms. The allowed arm with the highest score is chosen.
+
+    Ties are broken at random. A subclass is a dataclass whose annotated fields are its settings;
+    the same `scores` runs live on NumPy and compiled on JAX.
+
+    Examples
+    --------
+    >>> import bayesbandit as bb
+    >>> class Optimistic(bb.Policy):
+    ...     def scores(self, view):
+    ...         return view.xp.maximum(view.values.draw(), view.values.mean)
+    >>> bb.Bandit(["a", "b"], bb.models.beta_bernoulli, policy=Optimistic()).choose() in "ab"
+    True
+    """
+
+    needs_uncertainty: ClassVar[bool] = False
+    """Whether the policy asks for more than a mean, which `Average` cannot give."""
+
+    @abstractmethod
+    def scores(self, view: View) -> Array:
+        """Score every arm: (arms, lanes or 1)."""
+
+    def probabilities(self, view: View) -> Array | None:
+        """Return each arm's chance (arms, lanes or 1), or None to have it estimated from scores."""
+        return None
+
+    def check(self, posterior: Posterior) -> None:
+        """Raise a ValueError if this policy cannot work on `posterior`."""
+        if self.needs_uncertainty and posterior.route == "average":
+            raise ValueError(
+                f"{type(self).__name__} needs a posterior, and Average() has only a mean. "
+                "Pass a model such as bb.models.beta_bernoulli, or a policy such as bb.UCB()."
+            )
+
+    def init(self, n_arms: int, n_features: int | None) -> Any:
+        """Return the first memory: a tree of NumPy arrays (..., 1), or None for no memory."""
+        return None
+
+    def learn(self, view: View, rows: Rows) -> Any:
+        """Return the memory after one row in each lane; `view` is from before that row."""
+        return view.memory
+
+
+class IndexPolicy(Policy):
+    """A policy whose scores involve no chance, so that its probabilities follow from them."""
+
+    def probabilities(self, view: View) -> Array:
+        return view.shares(self.scores(view))

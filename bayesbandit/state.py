@@ -1,0 +1,88 @@
+"""A posterior and a policy together: the pure core that live use and simulation share."""
+
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from bayesbandit.inference.posterior import Posterior
+from bayesbandit.model.rows import Rows
+from bayesbandit.numerics.arrays import Array, Record, widen
+from bayesbandit.numerics.random import Random
+from bayesbandit.policies.policy import Policy, View
+
+
+class State(Record):
+    """All that a bandit knows, as an immutable pytree.
+
+    Attributes
+    ----------
+    memory
+        The policy's own state, or None.
+    seen
+        The observations so far, which do not decay: (lanes or 1,).
+    decay
+        What each observation multiplies earlier evidence by, or None.
+    """
+
+    posterior: Posterior
+    policy: Policy
+    memory: Any
+    seen: Array
+    decay: float | None
+
+    @classmethod
+    def start(
+        cls, posterior: Posterior, policy: Policy, n_features: int | None, decay: float | None
+    ) -> Self:
+        """Pair a prior with a policy, or raise if they do not fit."""
+        policy.check(posterior)
+        memory = policy.init(len(posterior.count), n_features)
+        return cls(posterior, policy, memory, np.zeros(1), decay)
+
+    def view(self, rng: Random, context: Array | None = None, mask: Array | None = None) -> View:
+        """Return what the policy sees."""
+        return View(self.posterior, self.seen + 1, context, mask, self.memory, rng)
+
+    def scores(self, rng: Random, context: Array | None = None, mask: Array | None = None) -> Array:
+        """Return the policy's scores (arms, lanes or 1), with masked arms below all others."""
+        view = self.view(rng, context, mask)
+        return view.allowed(self.policy.scores(view))
+
+    def choose(self, rng: Random, context: Array | None = None, mask: Array | None = None) -> Array:
+        """Choose an arm in each lane."""
+        return rng.argmax(self.scores(rng, context, mask))
+
+    def observe(self, rows: Rows, rng: Random) -> Self:
+        """Learn from one row in each lane."""
+        return self.replace(
+            memory=self._remember(rows, rng),
+            posterior=self._aged(rows.count, rng).observe(rows, rng),
+            seen=self.seen + rows.count,
+        )
+
+    def learn(self, rows: Rows, rng: Random) -> Self:
+        """Learn from any number of equally recent rows, on the live path."""
+        state = self
+        if self.memory is not None:
+            for i in range(len(rows.arm)):
+                row = jax.tree.map(lambda x, i=i: x[..., i : i + 1] if np.ndim(x) else x, rows)
+                state = state.replace(memory=state._remember(row, rng), seen=state.seen + row.count)
+        count = np.broadcast_to(rows.count, rows.arm.shape).sum()
+        posterior = self._aged(count, rng).learn(rows, rng)
+        return state.replace(posterior=posterior, seen=self.seen + count)
+
+    def widen(self, lanes: int, steps: int) -> Self:
+        """Copy the one lane to `lanes` runs, each with room for `steps` more rows."""
+        posterior = self.posterior.widen(lanes, steps)
+        return self.replace(posterior=posterior, memory=widen(self.memory, lanes))
+
+    def _remember(self, rows: Rows, rng: Random) -> Any:
+        if self.memory is None:
+            return None
+        return self.policy.learn(self.view(rng, rows.context), rows)
+
+    def _aged(self, count: Array, rng: Random) -> Posterior:
+        if self.decay is None:
+            return self.posterior
+        return self.posterior.decay(self.decay**count, rng)
