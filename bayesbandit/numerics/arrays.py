@@ -49,21 +49,28 @@ def static(**options: Any) -> Any:
 
 @dataclass_transform(field_specifiers=(static, dataclasses.field), eq_default=False)
 class Record:
-    """Every subclass is a dataclass and a JAX pytree. Change one only through `replace`."""
+    """Every subclass is a dataclass and a JAX pytree. Change one only through `replace`.
+
+    Text, functions and fields marked `static` are structure; all other attributes are data.
+    """
 
     def __init_subclass__(cls) -> None:
         fields = dataclasses.fields(dataclasses.dataclass(cls, eq=False))  # type: ignore[arg-type]
-        fixed = [field.name for field in fields if field.metadata.get("static")]
-        data = [field.name for field in fields if field.name not in fixed]
+        marked = {field.name for field in fields if field.metadata.get("static")}
 
-        def flatten(record: Record) -> tuple[list[Any], tuple[Any, ...]]:
-            keyed = [(jax.tree_util.GetAttrKey(name), getattr(record, name)) for name in data]
-            return keyed, tuple(getattr(record, name) for name in fixed)
+        def flatten(record: Record) -> tuple[list[Any], Any]:
+            fixed: dict[str, Any] = {}
+            data: dict[str, Any] = {}
+            for name, value in sorted(vars(record).items()):
+                is_fixed = name in marked or isinstance(value, str) or callable(value)
+                (fixed if is_fixed else data)[name] = value
+            keyed = [(jax.tree_util.GetAttrKey(name), value) for name, value in data.items()]
+            return keyed, (tuple(fixed.items()), tuple(data))
 
         def unflatten(structure: Any, children: Any) -> Record:
             # JAX rebuilds trees around tracers, which must not meet a constructor's checks.
             record = object.__new__(cls)
-            vars(record).update(zip(fixed + data, (*structure, *children), strict=True))
+            vars(record).update(structure[0], **dict(zip(structure[1], children, strict=True)))
             return record
 
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
