@@ -1,0 +1,165 @@
+import csv
+import gzip
+import io
+import json
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pytest
+
+from bayesbandit.offline.logs import read_log
+
+ARMS, REWARDS = ["red", "blue", "red"], [1.5, 0.0, 1234.25]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, name="log.csv", **options):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_log(path, options.pop("arm", "arm"), "reward", **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "arm,reward\nred,1.5\nblue,0\nred,1234.25\n",
+        "arm\treward\r\nred\t1.5\nblue\t0\r\nred\t1234.25",
+        "sep=;\narm;reward\nred;1,5\nblue;0\nred;1.234,25\n",
+        "arm;reward\nred;1,5\nblue;0\nred;1\u00a0234,25\n",
+        '\ufeff"arm","reward"\n"red","1.5"\n"blue","no"\n"red","1,234.25"\n',
+        "Results, by arm\n\n Arm ,RE_WARD \nred , 1.5\n  \n,\n\nblue,0e0\nred,1234.25\n,\n",
+        'reward,note,arm,\n1.5,"two\nlines",red,\n0,,blue,\n1234.25,5" wide,red,\n',
+    ],
+)
+def test_spellings_of_one_table(read, text):
+    log = read(text)
+    assert (list(log.arm), list(log.reward)) == (ARMS, REWARDS)
+
+
+def test_random_tables_survive_every_dialect(read):
+    rng = np.random.default_rng(0)
+    labels = ["1", "01", "NA", "#1", "it's", "'x'", "a,b", "a;b", 'say "hi"', "a|b", "null", "1.0"]
+    for _ in range(40):
+        delimiter, rows, width = rng.choice(list(",;\t|")), rng.integers(1, 30), rng.integers(1, 5)
+        arms, numbers = rng.choice(labels, rows), rng.normal(size=(rows, width)).round(2)
+        mark = rng.choice([".", ","])
+        text = io.StringIO()
+        writer = csv.writer(text, delimiter=delimiter, lineterminator=rng.choice(["\n", "\r\n"]))
+        writer.writerows([["Export of 1, 2 and 3 May"], []][: rng.integers(3)])
+        writer.writerow(["arm", "reward", *"xyz"[: width - 1]])
+        for arm, row in zip(arms, numbers, strict=True):
+            writer.writerow([arm, *(str(x).replace(".", mark) for x in row)])
+        log = read(text.getvalue())
+        assert (list(log.arm), list(log.reward)) == (list(arms), list(numbers[:, 0]))
+
+
+def test_other_formats(read, tmp_path):
+    lines = [json.dumps({"Arm": a, "reward": r}) for a, r in zip(ARMS, REWARDS, strict=True)]
+    frame = pd.DataFrame({"arm": ARMS, "reward": REWARDS})
+    duckdb.from_df(frame).write_parquet(str(tmp_path / "log.parquet"))
+    for log in (
+        read("\n".join(lines), "log.jsonl"),
+        read(gzip.compress(frame.to_csv(index=False).encode()), "log.csv.gz"),
+        read(frame.to_csv(index=False).encode("utf-16"), encoding="utf-16"),
+        read_log(tmp_path / "log.parquet", "arm", "reward"),
+    ):
+        assert (list(log.arm), list(log.reward)) == (ARMS, REWARDS)
+
+
+def test_labels_stay_text(read):
+    log = read("arm,reward\n10,TRUE\n1,yes\n01,No\nNA,false\n2,1\n")
+    assert list(log.arm.categories) == ["1", "2", "01", "10", "NA"]
+    assert list(log.reward) == [1, 1, 0, 0, 1]
+    rows = [{"arm": arm, "reward": True} for arm in ("2024-1-1", "2024-01-01", 1, 1.5)]
+    log = read("\n".join(map(json.dumps, rows)), "log.jsonl")
+    assert list(log.arm) == ["2024-1-1", "2024-01-01", "1", "1.5"]
+
+
+def test_what_the_reader_did_is_noted(read):
+    log = read("Title\narm,reward\nRed,1\nred,0\ncaf\u00e9,1\ncafe\u0301,1\n")
+    assert list(log.arm.categories) == ["Red", "caf\u00e9", "red"]
+    assert log.notes == (
+        "Skipped 1 row above the header.",
+        "'Red' and 'red' look alike, and are counted as two arms.",
+    )
+
+
+@pytest.mark.parametrize("name", ["log[1].csv", "log*.csv", "log?.csv", "o'k\".csv", "arm=x/a.csv"])
+def test_a_file_name_means_that_file(read, name):
+    read("arm,reward\nother,0\n", "log1.csv")
+    assert list(read("arm,reward\nmine,1\n", name).arm) == ["mine"]
+
+
+def test_a_column_name_is_only_a_name(read):
+    name = 'it\'s "the" arm; --'
+    assert list(read(json.dumps({name: "a", "reward": 1}), "log.jsonl", arm=name).arm) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("cell", "point", "comma"), [("1,234", 1234, 1.234), ("1.234", 1.234, 1234)]
+)
+def test_an_ambiguous_number_is_settled_by_an_option(read, cell, point, comma):
+    text = f"arm;reward\na;7\nb;{cell}\n"
+    with pytest.raises(ValueError, match=rf"row 2, column 'reward': '{cell}' could be.*--decimal"):
+        read(text)
+    assert [read(text, decimal=mark).reward[1] for mark in ".,"] == [point, comma]
+
+
+def test_context_columns(read):
+    text = "arm,reward,age,city,slot\na,1,30,Oslo,1\nb,0,41.5,,2\na,0,28,7,1\nb,1,9,Rome,1\n"
+    frame = read(text, context=["age", "city"], categorical=["slot"]).context
+    assert frame.to_dict("list") == {
+        "age": [30, 41.5, 28, 9],
+        "city": ["Oslo", "", "7", "Rome"],
+        "slot": ["1", "2", "1", "1"],
+    }
+    with pytest.raises(ValueError, match=r"row 3, column 'age': 'n/a'.*--categorical"):
+        read(text.replace("28", "n/a"), context=["age"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "empty"),
+        ("arm,reward\n", "no rows"),
+        ("arm,click\na,1\n", "no column 'reward'. The columns are 'arm', 'click'"),
+        ("arm,reward,reward\na,1,0\n", "column 2.*column 3"),
+        ("arm,reward\na,1\nb,oops\n", "row 2, column 'reward': 'oops'"),
+        ("arm,reward\na,1\nb,NaN\n", "row 2, column 'reward': 'NaN'"),
+        ("arm,reward\na,1\nb,1e999\n", "row 2, column 'reward': '1e999'"),
+        ("arm,reward\na,1\nb\nc,1\n", "row 2, column 'reward': an empty cell"),
+        ("arm,reward\na,1\n,1\n", "row 2, column 'arm': an empty cell"),
+        ("arm;reward\na;1,5\nb;2,5\nc;2.5\n", "row 3, column 'reward': '2.5'"),
+        ("arm,reward\na,1\nb,1,5\n", "row 2 has '5' beyond"),
+        ("arm,reward\na,1\nb,2\nTotal,3\n", "row 3.*totals"),
+        ('arm,reward,note\na,1,"open\nb,0,\nc,1,\n', "quote"),
+        ('arm,reward,note\na,1,"open\nb,0,\nc,1,"shut"\nd,1,\n', "quote"),
+        ('arm,reward\n"Best" ever,1\n', "Line 2 has a quote"),
+        ("arm,reward\ncaf\u00e9,1\n".encode("latin-1"), "--encoding"),
+    ],
+)
+def test_a_fault_is_named_in_one_line(read, text, message):
+    with pytest.raises(ValueError, match=message) as error:
+        read(text)
+    assert "\n" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("tail", "message"),
+    [("b,1,,5\n", "row 30001 has"), ('b,1,"x\nc,1,\n', "row 30001 is never closed")],
+)
+def test_a_fault_beyond_the_sniffed_rows(read, tail, message):
+    with pytest.raises(ValueError, match=message):
+        read("arm,reward,note\n" + "a,1,\n" * 30_000 + tail)
+
+
+def test_bad_trials_and_missing_files(read, tmp_path):
+    with pytest.raises(ValueError, match="row 2, column 'n': '0'"):
+        read("arm,reward,n\na,0,0\nb,1,0\n", trials="n")
+    with pytest.raises(ValueError, match="not a file"):
+        read_log(tmp_path / "absent.csv", "arm", "reward")
