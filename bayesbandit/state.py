@@ -2,7 +2,6 @@
 
 from typing import Any, Self
 
-import jax
 import numpy as np
 
 from bayesbandit.inference.posterior import Posterior
@@ -66,7 +65,7 @@ class State(Record):
         state = self
         if self.memory is not None:
             for i in range(len(rows.arm)):
-                row = jax.tree.map(lambda x, i=i: x[..., i : i + 1] if np.ndim(x) else x, rows)
+                row = rows[i : i + 1]
                 state = state.replace(memory=state._remember(row, rng), seen=state.seen + row.count)
         count = np.broadcast_to(rows.count, rows.arm.shape).sum()
         posterior = self._aged(count, rng).learn(rows, rng)

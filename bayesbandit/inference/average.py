@@ -75,7 +75,7 @@ class Estimate(ArmPosterior):
     evidence: Totals
     route = "average"
 
-    def latents(self, rng: Random) -> dict[str, Array]:
+    def latents(self, rng: Random, *shape: int) -> dict[str, Array]:
         raise ValueError(NO_POSTERIOR)
 
 

@@ -49,10 +49,10 @@ class Posterior(Record, ABC):
         """Give this prior the evidence of `old`, whose arms are the first of these arms."""
 
     @abstractmethod
-    def latents(self, rng: Random) -> dict[str, Array]:
-        """Draw every latent site once for each of the lanes of `rng`.
+    def latents(self, rng: Random, *shape: int) -> dict[str, Array]:
+        """Draw every latent site, anew for each of the lanes of `rng`.
 
-        The shapes are (*site, lanes) for a joint model and (arms, *site, lanes) for a per-arm one.
+        A site is (*shape, *site, lanes) if the model is joint, else (*shape, arms, *site, lanes).
         """
 
     @abstractmethod

@@ -1,5 +1,11 @@
 """Observations as the posteriors receive them."""
 
+from collections.abc import Iterator
+from typing import Self
+
+import jax
+import numpy as np
+
 from bayesbandit.numerics.arrays import Array, Record
 
 
@@ -28,3 +34,14 @@ class Rows(Record):
     def count(self) -> Array:
         """How many observations each row stands for."""
         return self.weight * self.trials
+
+    def __getitem__(self, index: Array) -> Self:
+        """Take some rows, by a slice or an array."""
+        return jax.tree.map(lambda x: x[..., index] if np.ndim(x) else x, self)
+
+    def by_arm(self) -> Iterator[Self]:
+        """Give the rows of each arm that has any, in their order."""
+        # NumPy sorts small integers in linear time.
+        order = np.argsort(self.arm.astype(np.min_scalar_type(self.arm.max())), kind="stable")
+        ends = np.cumsum(np.bincount(self.arm))
+        return (self[index] for index in np.split(order, ends[:-1]) if len(index))

@@ -1,0 +1,92 @@
+"""A Gaussian over regression weights, kept as a square root so that it stays positive definite."""
+
+from typing import Self
+
+import numpy as np
+
+from bayesbandit.inference.conjugate.design import transform
+from bayesbandit.numerics.arrays import Array, Record, namespace
+
+# Evidence that is scaled by less than this is gone, and its square root still fits in float32.
+FORGOTTEN = 1e-30
+
+
+class Weights(Record):
+    """Blocks of weights w = `mean` + `root` z, with z standard normal when the noise is.
+
+    An equation is a row's features followed by its target, for unit noise. Updates work on z,
+    where the prior is the identity, so the features' scales do not matter.
+
+    Attributes
+    ----------
+    mean, root
+        (blocks, weights, lanes) and (blocks, weights, weights, lanes).
+    squares
+        The least sum of squared residuals, the prior's included: (blocks, lanes).
+    """
+
+    mean: Array
+    root: Array
+    squares: Array
+
+    def with_one(self, equation: Array) -> Self:
+        """Add one equation (blocks, weights + 1, lanes) to each block, by Potter's update."""
+        features = equation[:, :-1]
+        spread = transform(self.root.swapaxes(1, 2), features)
+        gain = transform(self.root, spread)
+        variance = 1 + (spread * spread).sum(1)
+        error = equation[:, -1] - (features * self.mean).sum(1)
+        shrink = gain / (variance + namespace(variance).sqrt(variance))[:, None]
+        return type(self)(
+            self.mean + gain * (error / variance)[:, None],
+            self.root - shrink[:, :, None] * spread[:, None],
+            self.squares + error * error / variance,
+        )
+
+    def with_many(self, equations: Array) -> Self:
+        """Add equations (blocks, weights + 1, n, lanes or 1), by a QR factorisation."""
+        xp, size = namespace(self.root), self.mean.shape[1]
+        system = self._on_z(equations)
+        prior = xp.eye(size, size + 1, dtype=system.dtype)
+        prior = xp.broadcast_to(prior, (*system.shape[:2], size, size + 1))
+        triangle = xp.linalg.qr(xp.concatenate([system, prior], axis=2), mode="r")
+        return self._moved(
+            triangle[..., :-1, :-1], triangle[..., :-1, -1:], triangle[..., -1, -1] ** 2
+        )
+
+    def without(self, equations: Array) -> Self:
+        """Take out equations that were added, and that leave much of the evidence in place."""
+        system = self._on_z(equations)
+        products = system.mT @ system
+        lower = np.linalg.cholesky(np.eye(self.mean.shape[1]) - products[..., :-1, :-1])
+        target = -np.linalg.solve(lower, products[..., :-1, -1:])
+        return self._moved(lower.mT, target, -products[..., -1, -1] - (target**2).sum((-2, -1)))
+
+    def equations(self) -> Array:
+        """Return equations that hold all that is known of the weights, but not `squares`."""
+        xp = namespace(self.root)
+        features = xp.moveaxis(xp.linalg.inv(xp.moveaxis(self.root, -1, 1)), 1, -1)
+        target = transform(features, self.mean)
+        return xp.concatenate([features.swapaxes(1, 2), target[:, None]], axis=1)
+
+    def towards(self, prior: Self, factor: Array) -> Self:
+        """Keep the share `factor` of the evidence, and fill the rest with `prior`."""
+        kept = namespace(self.root).maximum(factor, FORGOTTEN)
+        squares = kept * self.squares + (1 - kept) * prior.squares
+        faded = type(self)(self.mean, self.root / kept**0.5, squares)
+        return faded.with_many((1 - kept) ** 0.5 * prior.equations())
+
+    def _on_z(self, equations: Array) -> Array:
+        """Restate equations in terms of z: (blocks, lanes, n, weights + 1)."""
+        xp = namespace(self.root)
+        rows = equations.transpose(0, 3, 2, 1)
+        features, mean = rows[..., :-1], xp.moveaxis(self.mean, -1, 1)[..., None]
+        parts = [features @ xp.moveaxis(self.root, -1, 1), rows[..., -1:] - features @ mean]
+        return xp.concatenate(parts, axis=-1)
+
+    def _moved(self, triangle: Array, target: Array, squares: Array) -> Self:
+        """Return the weights for which `triangle` z - `target` is standard normal."""
+        xp = namespace(self.root)
+        root = xp.moveaxis(self.root, -1, 1) @ xp.linalg.inv(triangle)
+        shift = xp.moveaxis((root @ target)[..., 0], 1, -1)
+        return type(self)(self.mean + shift, xp.moveaxis(root, 1, -1), self.squares + squares)
