@@ -1,3 +1,4 @@
+from . import envs as envs
 from . import models as models
 from .errors import ModelError as ModelError
 from .inference.average import Average as Average
@@ -7,3 +8,6 @@ from .policies.epsilon import EpsilonGreedy as EpsilonGreedy
 from .policies.policy import Policy as Policy
 from .policies.thompson import Thompson as Thompson
 from .policies.ucb import UCB as UCB
+from .simulation.environment import Environment as Environment
+from .simulation.result import Result as Result
+from .simulation.simulate import simulate as simulate

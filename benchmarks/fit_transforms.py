@@ -27,7 +27,7 @@ def allowed(z):
 
 
 def minimax(basis, target, tolerance):
-    """Return the coefficients that minimise max |basis c - target| / tolerance, and that maximum."""
+    """Return the coefficients that minimise max |basis c - target| / tolerance, and that value."""
     orthogonal, triangle = np.linalg.qr(basis / tolerance[:, None])
     start = orthogonal.T @ (target / tolerance)
     rest = target / tolerance - orthogonal @ start

@@ -18,6 +18,8 @@ class Posterior(Record, ABC):
     """
 
     route: ClassVar[str]
+    needs_float64: ClassVar[bool] = False
+    """Whether `simulate` should avoid float32 whatever the problem."""
 
     @property
     @abstractmethod

@@ -1,7 +1,8 @@
 """Random draws for compiled code."""
 
+import copy
 import math
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -40,6 +41,12 @@ class JaxRandom(Random):
         self._key = (key_data[:, 0], key_data[:, 1])
         self._step = jnp.asarray(step, jnp.uint32)
         self._position = 0
+
+    def at(self, step: Array) -> Self:
+        """Return a source with the same keys, at the start of another step."""
+        other = copy.copy(self)
+        other._step, other._position = jnp.asarray(step, jnp.uint32), 0
+        return other
 
     def uniform(self, *shape: int) -> Array:
         return transforms.uniform(*self._words(*shape), self.dtype)

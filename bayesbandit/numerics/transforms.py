@@ -42,6 +42,9 @@ LOG_GAMMA = (
     (0.0451159335, -0.135535841, 0.104466757),
 )
 
+NORMAL_REACH = 6.4
+"""No normal draw lies further from 0: the tail beyond holds less than one word in 2^32."""
+
 SMALLEST_SHAPE = 1e-30
 """Below this shape, the logarithm of a gamma draw would overflow float32."""
 

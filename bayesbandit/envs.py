@@ -1,0 +1,7 @@
+"""Environments for `simulate`. Subclass `bayesbandit.Environment` for one of your own."""
+
+from bayesbandit.numerics.reductions import pick
+from bayesbandit.simulation.contextual import Classification, Linear
+from bayesbandit.simulation.plain import Bernoulli, Gaussian, Testbed
+
+__all__ = ["Bernoulli", "Classification", "Gaussian", "Linear", "Testbed", "pick"]

@@ -1,0 +1,1 @@
+"""Environments, the compiled runner and its results."""

@@ -1,0 +1,96 @@
+"""What a bandit is simulated against."""
+
+import inspect
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+
+from bayesbandit.numerics.arrays import Array, Record, static
+from bayesbandit.numerics.random import Random
+
+
+class Environment(Record, ABC):
+    """Pure functions for a run's problem, its context and its rewards.
+
+    A subclass is a dataclass whose annotated fields are its settings. Those annotated `int` are
+    sizes, which recompile when they change; all other numbers and arrays are data. Arrays put the
+    runs (lanes) last. Write the methods with `rng.xp`: they run on NumPy to check the set-up,
+    and then compiled on JAX.
+
+    Examples
+    --------
+    >>> import bayesbandit as bb
+    >>> class Waits(bb.Environment):
+    ...     arms: int = 3
+    ...     def problem(self, rng):
+    ...         return 1 + rng.uniform(self.arms)
+    ...     def reward(self, problem, arm, rng):
+    ...         return -bb.envs.pick(problem, arm) * rng.xp.log(rng.uniform())
+    >>> bandit = bb.Bandit(3, bb.Average(), policy=bb.UCB())
+    >>> float(bb.simulate(Waits(), {"ucb": bandit}, steps=50, runs=8).data.pulls.sum())
+    50.0
+    """
+
+    def __init_subclass__(cls) -> None:
+        for name, kind in inspect.get_annotations(cls).items():
+            if kind in (int, "int"):
+                default = {"default": vars(cls)[name]} if name in vars(cls) else {}
+                setattr(cls, name, static(**default))
+        super().__init_subclass__()
+
+    @abstractmethod
+    def problem(self, rng: Random) -> Any:
+        """Draw each run's hidden state at its first step: a tree of arrays (..., lanes or 1)."""
+
+    @abstractmethod
+    def reward(self, problem: Any, arm: Array, rng: Random) -> Array:
+        """Draw the reward (lanes,) of each run's `arm` (lanes,)."""
+
+    def means(self, problem: Any) -> Array:
+        """Return the arms' true values (arms, lanes). By default, that is all a problem holds."""
+        return problem
+
+    def context(self, problem: Any) -> Array | None:
+        """Return what the bandit sees before it chooses: (features, lanes), or None."""
+        return None
+
+    def advance(self, problem: Any, rng: Random) -> Any:
+        """Return the problem at the next step: after drift, or with a new context."""
+        return problem
+
+    def for_runs(self, runs: np.ndarray) -> Self:
+        """Narrow any settings that are given for each run to the runs with these indices."""
+        return self
+
+    def check(self, arms: list[Any], runs: int) -> None:
+        """Raise a ValueError if a bandit with these labels cannot have this many runs here."""
+
+    def extreme_rewards(self) -> Array:
+        """List rewards that a model must accept, though they may be too rare to show in a trial."""
+        return np.empty(0)
+
+    def lai_robbins(self) -> float | None:
+        """Return C in the asymptotic lower bound C ln t on regret, or None if there is none."""
+        return None
+
+
+def finite_array(name: str, value: Any, ndims: tuple[int, ...], shape: str) -> np.ndarray:
+    """Copy a setting to a float64 array, or raise if it is empty, misshapen or not finite."""
+    try:
+        array = np.array(value, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be numbers of shape {shape}: {error}.") from None
+    if array.ndim not in ndims or array.size == 0:
+        raise ValueError(f"{name} must have the shape {shape} and not be empty, not {array.shape}.")
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, not {array[~np.isfinite(array)][0]}.")
+    return array
+
+
+def whole_number(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> int:
+    """Return `value` as an int, or raise. Compiled code counts in 32 bits, hence the limit."""
+    is_number = isinstance(value, int | float | np.integer) and not isinstance(value, bool)
+    if is_number and low <= value <= high and value == int(value):
+        return int(value)
+    raise ValueError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")

@@ -1,0 +1,116 @@
+"""A short trial of an environment on NumPy, to check a set-up before anything is compiled."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from bayesbandit.numerics.random import NumpyRandom
+from bayesbandit.simulation.environment import Environment
+from bayesbandit.state import State
+
+LANES = 128
+STEPS = 4
+"""Together, enough rewards to tell their scale and kind."""
+
+FLOAT32_BUDGET = 1e6
+"""float32 has 1.7e7 steps. A sum of this many resolvable units keeps each to about 6%."""
+
+FLOAT32_SCALE = 1e9
+"""Fourth powers of numbers from the inverse of this up to it still fit in float32."""
+
+FLOAT32_GAP = 1e-4
+"""float32 holds a gap of this share of the means to three digits."""
+
+
+@dataclass
+class Trial:
+    """The means (arms, rows), contexts (features, rows), rewards and noise of random choices."""
+
+    means: np.ndarray
+    contexts: np.ndarray | None
+    rewards: np.ndarray
+    noise: np.ndarray
+
+    @classmethod
+    def of(cls, env: Environment, runs: int) -> Self:
+        # The seed is fixed so that the choice of dtype depends on the set-up alone.
+        rng = NumpyRandom(np.random.default_rng(0), LANES)
+        some = env.for_runs(np.linspace(0, runs - 1, LANES).astype(int))
+        means, contexts, rewards, noise = [], [], [], []
+        with jax.enable_x64(True):
+            problem = some.problem(rng)
+            for _ in range(STEPS):
+                problem = jax.tree.map(_in_all_lanes, problem)
+                means.append(_shaped(env, "means", some.means(problem), "(arms, lanes)"))
+                if (context := some.context(problem)) is not None:
+                    contexts.append(_shaped(env, "context", context, "(features, lanes)"))
+                arm = rng.generator.integers(len(means[0]), size=LANES)
+                rewards.append(_shaped(env, "reward", some.reward(problem, arm, rng), "(lanes,)"))
+                noise.append(rewards[-1] - means[-1][arm, np.arange(LANES)])
+                problem = some.advance(problem, rng)
+        return cls(
+            np.hstack(means),
+            np.hstack(contexts) if contexts else None,
+            np.hstack([*rewards, env.extreme_rewards()]),
+            np.hstack(noise),
+        )
+
+    def check(self, name: str, bandit: Any) -> None:
+        """Raise a ValueError if `bandit` cannot play in the environment."""
+        if len(bandit.arms) != len(self.means):
+            raise ValueError(
+                f"The bandit {name!r} has {len(bandit.arms)} arms, and the environment has "
+                f"{len(self.means)}. Give them the same number."
+            )
+        features = 0 if self.contexts is None else len(self.contexts)
+        if bandit.n_features and bandit.n_features != features:
+            raise ValueError(
+                f"The bandit {name!r} needs a context of {bandit.n_features} features, and the "
+                f"environment gives {features or 'none'}. Give them the same number."
+            )
+        try:
+            bandit.check_rewards(self.rewards)
+        except ValueError as error:
+            raise ValueError(
+                f"The bandit {name!r} cannot learn from this environment's rewards. Choose a model "
+                f"that allows them. In a trial: {error}"
+            ) from None
+
+    def float32_resolves(self, state: State, steps: int) -> bool:
+        """Whether counts, sums and gaps between arms all survive float32's rounding."""
+        size = abs(self.means).max()
+        gaps = self.means.max(0) - self.means
+        gap = np.median(np.where(gaps > 0, gaps, np.inf).min(0))
+        unit = abs(self.noise).max() and np.hypot.reduce(self.noise) / np.sqrt(self.noise.size)
+        contexts = np.ones((1, 1)) if self.contexts is None else self.contexts
+        leaves = [self.rewards, *contexts, *jax.tree.leaves(state)]
+        floats = [np.asarray(x) for x in leaves if np.result_type(x).kind == "f"]
+        scales = [abs(x).max(initial=0, where=np.isfinite(x)) for x in floats]
+        if not all(1 / FLOAT32_SCALE < scale < FLOAT32_SCALE for scale in scales if scale):
+            return False
+        growth = max(1, size / (unit or gap), (contexts**2).mean(1).max())
+        return bool(
+            not state.posterior.needs_float64
+            and (state.seen.max() + steps) * growth <= FLOAT32_BUDGET
+            and gap > FLOAT32_GAP * size
+        )
+
+
+def _in_all_lanes(x: Any) -> np.ndarray:
+    if np.shape(x)[-1:] not in ((1,), (LANES,)):
+        raise ValueError(
+            f"A problem holds an array of shape {np.shape(x)} for {LANES} lanes. Put the lanes "
+            "last, or add an axis of length 1 there: x[..., None]."
+        )
+    return np.broadcast_to(x, (*np.shape(x)[:-1], LANES))
+
+
+def _shaped(env: Environment, method: str, x: Any, shape: str) -> np.ndarray:
+    x, name = np.asarray(x, float), f"{type(env).__name__}.{method}"
+    if x.ndim != len(shape.split()) or x.shape[-1] != LANES:
+        raise ValueError(f"{name} must give the shape {shape}, not {x.shape} for {LANES} lanes.")
+    if not np.isfinite(x).all():
+        raise ValueError(f"{name} must give finite numbers, not {x[~np.isfinite(x)][0]}.")
+    return x
