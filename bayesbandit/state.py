@@ -36,6 +36,7 @@ class State(Record):
     ) -> Self:
         """Pair a prior with a policy, or raise if they do not fit."""
         policy.check(posterior)
+        policy = policy.prepare(posterior, n_features)
         memory = policy.init(len(posterior.count), n_features)
         return cls(posterior, policy, memory, np.zeros(1), decay)
 
@@ -54,22 +55,23 @@ class State(Record):
 
     def observe(self, rows: Rows, rng: Random) -> Self:
         """Learn from one row in each lane."""
+        aged = self._aged(rows.count, rng)
         return self.replace(
-            memory=self._remember(rows, rng),
-            posterior=self._aged(rows.count, rng).observe(rows, rng),
+            memory=self.replace(memory=aged.memory)._remember(rows, rng),
+            posterior=aged.posterior.observe(rows, rng),
             seen=self.seen + rows.count,
         )
 
     def learn(self, rows: Rows, rng: Random) -> Self:
         """Learn from any number of equally recent rows, on the live path."""
-        state = self
+        count = np.broadcast_to(rows.count, rows.arm.shape).sum()
+        aged = self._aged(count, rng)
+        state = self.replace(memory=aged.memory)
         if self.memory is not None:
             for i in range(len(rows.arm)):
                 row = rows[i : i + 1]
-                state = state.replace(memory=state._remember(row, rng), seen=state.seen + row.count)
-        count = np.broadcast_to(rows.count, rows.arm.shape).sum()
-        posterior = self._aged(count, rng).learn(rows, rng)
-        return state.replace(posterior=posterior, seen=self.seen + count)
+                state = state.replace(memory=state._remember(row, rng))
+        return state.replace(posterior=aged.posterior.learn(rows, rng), seen=self.seen + count)
 
     def widen(self, lanes: int, steps: int) -> Self:
         """Copy the one lane to `lanes` runs, each with room for `steps` more rows."""
@@ -81,7 +83,9 @@ class State(Record):
             return None
         return self.policy.learn(self.view(rng, rows.context), rows)
 
-    def _aged(self, count: Array, rng: Random) -> Posterior:
+    def _aged(self, count: Array, rng: Random) -> Self:
         if self.decay is None:
-            return self.posterior
-        return self.posterior.decay(self.decay**count, rng)
+            return self
+        factor = self.decay**count
+        memory = self.policy.forget(self.memory, factor)
+        return self.replace(posterior=self.posterior.decay(factor, rng), memory=memory)

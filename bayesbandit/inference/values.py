@@ -1,5 +1,6 @@
 """Distributions of the arms' values: all that a policy sees of a posterior."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -49,6 +50,11 @@ class Values(ABC):
         """Return the chance that each arm's value is at most `x` (arms or 1, lanes or 1)."""
         return (self.sample <= x).mean(0, dtype=self.rng.dtype)
 
+    def excess(self, x: Array) -> tuple[Array, Array]:
+        """Return E[max(value - x, 0)] and the chance that value > x, for finite `x`."""
+        over = self.rng.xp.maximum(self.sample - x, 0)
+        return over.mean(0), (over > 0).mean(0, dtype=self.rng.dtype)
+
 
 @dataclass(eq=False)
 class BetaValues(Values):
@@ -76,6 +82,10 @@ class BetaValues(Values):
     def cdf(self, x: Array) -> Array:
         return special.beta_cdf(self.a, self.b, self.rng.xp.clip(x, 0, 1))
 
+    def excess(self, x: Array) -> tuple[Array, Array]:
+        _, above, density = special.beta_tails(self.a, self.b, self.rng.xp.clip(x, 0, 1))
+        return (self.mean - x) * above + density / (self.a + self.b), above
+
 
 @dataclass(eq=False)
 class GammaValues(Values):
@@ -101,6 +111,10 @@ class GammaValues(Values):
 
     def cdf(self, x: Array) -> Array:
         return special.gamma_cdf(self.a, self.rng.xp.maximum(x, 0) * self.rate)
+
+    def excess(self, x: Array) -> tuple[Array, Array]:
+        _, above, density = special.gamma_tails(self.a, self.rng.xp.maximum(x, 0) * self.rate)
+        return (self.mean - x) * above + density / self.rate, above
 
 
 @dataclass(eq=False)
@@ -128,6 +142,10 @@ class InverseGammaValues(Values):
     def cdf(self, x: Array) -> Array:
         return 1 - special.gamma_cdf(self.a, _divide(self.rng, self.scale, x))
 
+    def excess(self, x: Array) -> tuple[Array, Array]:
+        above, _, density = special.gamma_tails(self.a, _divide(self.rng, self.scale, x))
+        return _divide(self.rng, self.scale * above + x * density, self.a - 1) - x * above, above
+
 
 @dataclass(eq=False)
 class NormalValues(Values):
@@ -153,6 +171,13 @@ class NormalValues(Values):
 
     def cdf(self, x: Array) -> Array:
         return special.normal_cdf((x - self.loc) / self.scale)
+
+    def excess(self, x: Array) -> tuple[Array, Array]:
+        # A linear model knows its value exactly at a context of zeros.
+        z = (x - self.loc) / self.rng.xp.where(self.scale > 0, self.scale, 1)
+        above = self.rng.xp.where(self.scale > 0, special.normal_cdf(-z), z < 0)
+        density = self.rng.xp.exp(-z * z / 2) / math.sqrt(2 * math.pi)
+        return (self.loc - x) * above + self.scale * density, above
 
 
 @dataclass(eq=False)
@@ -182,6 +207,14 @@ class StudentValues(Values):
 
     def cdf(self, x: Array) -> Array:
         return special.student_cdf(self.df, (x - self.loc) / self.scale)
+
+    def excess(self, x: Array) -> tuple[Array, Array]:
+        xp = self.rng.xp
+        z = (x - self.loc) / xp.where(self.scale > 0, self.scale, 1)
+        _, above, density = special.student_tails(self.df, z)
+        above = xp.where(self.scale > 0, above, z < 0)
+        spread = 2 * self.scale * xp.sqrt(self.df + z * z) * density
+        return (self.loc - x) * above + _divide(self.rng, spread, self.df - 1), above
 
 
 def _divide(rng: Random, top: Array, bottom: Array) -> Array:

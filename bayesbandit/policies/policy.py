@@ -3,13 +3,16 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
 
 from bayesbandit.inference.posterior import Posterior
 from bayesbandit.inference.values import Values
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array, Record
-from bayesbandit.numerics.random import Random
+from bayesbandit.numerics.random import NumpyRandom, Random
 
 
 @dataclass(eq=False)
@@ -67,6 +70,21 @@ class View:
         tied = (scores == scores.max(0)).astype(self.rng.dtype)
         return tied / tied.sum(0)
 
+    def relative(self, scores: Array) -> Array:
+        """Subtract the highest allowed score, even an infinite one, from the allowed scores."""
+        xp, top = self.xp, self.allowed(scores).max(0)
+        gaps = xp.where(scores == top, 0, scores - xp.where(scores == top, 0, top))
+        return gaps if self.mask is None else xp.where(self.mask, gaps, -xp.inf)
+
+    def softmax(self, scores: Array) -> Array:
+        """Split a probability of 1 among the allowed arms in proportion to exp(score)."""
+        weights = self.xp.exp(self.relative(scores))
+        return weights / weights.sum(0)
+
+    def gumbel(self) -> Array:
+        """Draw noise (arms, lanes) that turns log probabilities into scores with those chances."""
+        return -self.xp.log(-self.xp.log(self.rng.uniform(len(self.count))))
+
 
 class Policy(Record, ABC):
     """A rule that scores the arms. The allowed arm with the highest score is chosen.
@@ -103,13 +121,25 @@ class Policy(Record, ABC):
                 "Pass a model such as bb.models.beta_bernoulli, or a policy such as bb.UCB()."
             )
 
+    def prepare(self, prior: Posterior, n_features: int | None) -> Self:
+        """Return the policy with any tables that it derives from the prior, set by `replace`."""
+        return self
+
     def init(self, n_arms: int, n_features: int | None) -> Any:
         """Return the first memory: a tree of NumPy arrays (..., 1), or None for no memory."""
         return None
 
     def learn(self, view: View, rows: Rows) -> Any:
-        """Return the memory after one row in each lane; `view` is from before that row."""
+        """Return the memory after one row in each lane; `view` is from before the update."""
         return view.memory
+
+    def forget(self, memory: Any, factor: Array) -> Any:
+        """Return the memory once decay has multiplied all evidence by `factor`."""
+        return memory
+
+    def inherit(self, fresh: Any, old: Any) -> Any:
+        """Extend the memory `old` to added arms; `fresh` is the first memory for all arms."""
+        return jax.tree.map(lambda new, kept: np.concatenate([kept, new[len(kept) :]]), fresh, old)
 
 
 class IndexPolicy(Policy):
@@ -117,3 +147,23 @@ class IndexPolicy(Policy):
 
     def probabilities(self, view: View) -> Array:
         return view.shares(self.scores(view))
+
+
+class RandomPolicy(Policy):
+    """A policy that gives each arm's chance, from which its scores follow."""
+
+    @abstractmethod
+    def preferences(self, view: View) -> Array:
+        """Return the logarithm of each arm's chance, up to a constant: (arms, lanes or 1)."""
+
+    def scores(self, view: View) -> Array:
+        return view.relative(self.preferences(view)) + view.gumbel()
+
+    def probabilities(self, view: View) -> Array:
+        return view.softmax(self.preferences(view))
+
+
+def prior_values(prior: Posterior, n_features: int | None) -> Values:
+    """Return the values before any data, at a context of ones, for a policy to inspect."""
+    context = None if n_features is None else np.ones((n_features, 1))
+    return prior.values(context, NumpyRandom(np.random.default_rng(0)))
