@@ -1,12 +1,55 @@
 """Greedy choices mixed with uniform ones."""
 
-from bayesbandit.numerics.arrays import Array
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from bayesbandit.inference.posterior import Posterior
+from bayesbandit.model.rows import Rows
+from bayesbandit.numerics.arrays import Array, static
 from bayesbandit.numerics.settings import in_range
 from bayesbandit.policies.policy import Policy, View
+from bayesbandit.policies.settings import flag, whole
 
 
-class EpsilonGreedy(Policy):
+class EpsilonPolicy(Policy):
+    """Explore uniformly with some chance, and otherwise take the best estimate."""
+
+    @abstractmethod
+    def chance(self, view: View) -> Array:
+        """Return the chance of exploring: a number, or (lanes or 1,)."""
+
+    def estimates(self, view: View) -> Array:
+        """Return the scores for exploiting."""
+        return view.values.mean
+
+    def exploring(self, view: View) -> Array:
+        """Return the scores for exploring, which is to tie the arms."""
+        return view.xp.zeros(view.count.shape, view.rng.dtype)
+
+    def scores(self, view: View) -> Array:
+        explore = view.rng.uniform() < self.chance(view)
+        return view.xp.where(explore, self.exploring(view), self.estimates(view))
+
+    def probabilities(self, view: View) -> Array:
+        chance = view.xp.clip(self.chance(view), 0, 1)
+        explored, exploited = view.shares(self.exploring(view)), view.shares(self.estimates(view))
+        return chance * explored + (1 - chance) * exploited
+
+
+class EpsilonGreedy(EpsilonPolicy):
     """Choose any arm with probability `epsilon`, and otherwise the one with the highest mean.
+
+    Parameters
+    ----------
+    epsilon
+        A number, or a schedule: a function from the time t, an array (lanes,), to ε. Write it with
+        arithmetic only, as in ``lambda t: t**-0.5``, so that it also runs compiled. Results are
+        clipped to [0, 1].
+    try_each
+        Whether arms without any observation come first.
 
     Examples
     --------
@@ -17,16 +60,108 @@ class EpsilonGreedy(Policy):
     'b'
     """
 
-    epsilon: float = 0.1
+    epsilon: float | Callable[[Array], Array] = 0.1
+    try_each: bool = static(default=False)
 
     def __post_init__(self) -> None:
-        self.epsilon = in_range("epsilon", self.epsilon, high=1)
+        self.try_each = flag("try_each", self.try_each)
+        if not callable(self.epsilon):
+            self.epsilon = in_range("epsilon", self.epsilon, high=1)
+        elif not np.all(np.asarray(first := self.epsilon(np.ones(1)), float) >= 0):
+            raise ValueError(f"The epsilon schedule must give a chance, but gave {first} at t = 1.")
 
-    def scores(self, view: View) -> Array:
-        # To explore is to tie all arms.
-        return view.xp.where(view.rng.uniform() < self.epsilon, 0, view.values.mean)
+    def chance(self, view: View) -> Array:
+        return self.epsilon(view.t) if callable(self.epsilon) else self.epsilon
 
-    def probabilities(self, view: View) -> Array:
-        mean = view.values.mean
-        uniform = view.shares(view.xp.zeros_like(mean))
-        return self.epsilon * uniform + (1 - self.epsilon) * view.shares(mean)
+    def estimates(self, view: View) -> Array:
+        return self._untried_first(view, super().estimates(view))
+
+    def exploring(self, view: View) -> Array:
+        return self._untried_first(view, super().exploring(view))
+
+    def _untried_first(self, view: View, scores: Array) -> Array:
+        if not self.try_each:
+            return scores
+        finite = view.xp.minimum(scores, view.xp.finfo(view.rng.dtype).max)
+        return view.xp.where(view.count > 0, finite, view.xp.inf)
+
+
+class DecayingEpsilon(EpsilonPolicy):
+    """Explore with probability min(1, `c` / t), and otherwise choose the highest mean.
+
+    Parameters
+    ----------
+    c
+        Regret is logarithmic if this is large enough. For K arms with rewards in [0, 1] and a
+        smallest gap d, Auer's schedule is c = 5 K / d²; far less is usually better.
+
+    Examples
+    --------
+    >>> import bayesbandit as bb
+    >>> bandit = bb.Bandit(["a", "b"], bb.Average(), policy=bb.DecayingEpsilon(20))
+    >>> bandit.update("b", 1.0, weight=39)
+    >>> bandit.probabilities().tolist()
+    [0.25, 0.75]
+    """
+
+    c: float = 20.0
+
+    def __post_init__(self) -> None:
+        self.c = in_range("c", self.c)
+
+    def chance(self, view: View) -> Array:
+        return self.c / view.t
+
+
+class EpsilonFirst(EpsilonPolicy):
+    """Run an A/B test: choose uniformly for `steps` observations, then the highest mean.
+
+    Parameters
+    ----------
+    steps
+        The length of the test.
+    freeze
+        Whether to keep to the means as they stood after the update that completed the test. Later
+        rewards and later arms then change no choice.
+
+    Examples
+    --------
+    >>> import bayesbandit as bb
+    >>> bandit = bb.Bandit(["a", "b"], bb.Average(), policy=bb.EpsilonFirst(2, freeze=True))
+    >>> bandit.update(["a", "b"], [0.0, 1.0])
+    >>> bandit.update("b", -9.0)
+    >>> bandit.choose()
+    'b'
+    """
+
+    steps: float = 100.0
+    freeze: bool = static(default=False)
+
+    def __post_init__(self) -> None:
+        self.steps = float(whole("steps", self.steps, 0))
+        self.freeze = flag("freeze", self.freeze)
+
+    def prepare(self, prior: Posterior, n_features: int | None) -> Self:
+        if self.freeze and n_features is not None:
+            raise ValueError("With a context there is no one winner to freeze. Use freeze=False.")
+        return self
+
+    def init(self, n_arms: int, n_features: int | None) -> Any:
+        if not self.freeze:
+            return None
+        return {
+            "frozen": np.zeros(1, bool),
+            "means": np.full((n_arms, 1), np.finfo("f4").min, float),
+        }
+
+    def learn(self, view: View, rows: Rows) -> Any:
+        frozen = view.memory["frozen"] | (view.t > self.steps)
+        return {"frozen": frozen, "means": self.estimates(view)}
+
+    def chance(self, view: View) -> Array:
+        return view.xp.where(view.t <= self.steps, 1.0, 0.0)
+
+    def estimates(self, view: View) -> Array:
+        if not self.freeze:
+            return view.values.mean
+        return view.xp.where(view.memory["frozen"], view.memory["means"], view.values.mean)

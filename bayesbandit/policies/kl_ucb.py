@@ -1,0 +1,81 @@
+"""Upper confidence bounds from the Bernoulli divergence."""
+
+import math
+from typing import Self
+
+from bayesbandit.inference.posterior import Posterior
+from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.settings import in_range
+from bayesbandit.policies.policy import IndexPolicy, View, prior_values
+
+NEWTON_STEPS = 4
+"""From the starting bounds, enough for 1e-5 of the distance from the mean."""
+TINY = 1e-18
+"""Keeps divisors above 0; its square still fits float32."""
+
+
+class KLUCB(IndexPolicy):
+    """Try every arm once, then choose the highest q with n KL(mean, q) ≤ ln t + `c` ln ln t.
+
+    KL is the divergence between Bernoulli distributions, which is valid for any bounded reward.
+
+    Parameters
+    ----------
+    c
+        The proof of optimality takes 3, and 0 does better in practice.
+    low, high
+        The bounds of one reward. A mean beyond them is scored by its distance beyond.
+
+    Examples
+    --------
+    >>> import bayesbandit as bb
+    >>> bandit = bb.Bandit(["a", "b"], bb.models.beta_bernoulli, policy=bb.KLUCB())
+    >>> bandit.update(["a", "b"], [300, 1], trials=[1000, 5])
+    >>> bandit.choose()
+    'b'
+    """
+
+    c: float = 0.0
+    low: float = 0.0
+    high: float = 1.0
+
+    def __post_init__(self) -> None:
+        self.c = in_range("c", self.c)
+        self.low = in_range("low", self.low, low=-math.inf)
+        self.high = in_range("high", self.high, low=-math.inf)
+        if self.high <= self.low:
+            raise ValueError(f"high must be above low, {self.low:g}, not {self.high:g}.")
+
+    def prepare(self, prior: Posterior, n_features: int | None) -> Self:
+        if prior.route != "average":
+            sample = prior_values(prior, n_features).sample
+            if sample.min() < self.low or sample.max() > self.high:
+                raise ValueError(
+                    f"KLUCB needs values from {self.low:g} to {self.high:g}, and this prior gives "
+                    f"{sample.min():.3g} to {sample.max():.3g}. Set low and high, or use BayesUCB."
+                )
+        return self
+
+    def scores(self, view: View) -> Array:
+        xp, tried = view.xp, view.count > 0
+        mean = (view.values.mean - self.low) / (self.high - self.low)
+        log_t = xp.log(view.t)
+        budget = log_t + self.c * xp.log(xp.maximum(log_t, 1))
+        # Decay can leave an arm with next to no evidence.
+        gap = _gap(view, xp.clip(mean, 0, 1), budget / xp.maximum(view.count, 1e-6))
+        return xp.where(tried, mean + gap, xp.inf)
+
+
+def _gap(view: View, mean: Array, divergence: Array) -> Array:
+    """Solve KL(mean, mean + gap) = divergence; it is convex in v = -log(1 - gap / (1 - mean))."""
+    xp = view.xp
+    p, room = xp.maximum(mean, TINY), xp.maximum(1 - mean, TINY)
+    d = xp.maximum(divergence, TINY)
+    # Three upper bounds, each tight somewhere, so that Newton's steps descend to the root.
+    share = xp.minimum(d + xp.sqrt(d * d + 2 * p * d), xp.sqrt(2 * room * d)) / room
+    v = (d - p * xp.log(p)) / room
+    v = xp.where(share < 1, xp.minimum(v, -xp.log1p(-xp.where(share < 1, share, 0))), v)
+    for _ in range(NEWTON_STEPS):
+        gap = -room * xp.expm1(-v)
+        v = xp.maximum(v - (room * v - p * xp.log1p(gap / p) - d) * (p + gap) / gap, v / 2)
+    return -(1 - mean) * xp.expm1(-v)
