@@ -11,6 +11,7 @@ import numpy as np
 from bayesbandit.numerics import transforms
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.random import Random
+from bayesbandit.numerics.reductions import stored, tournament
 from bayesbandit.numerics.threefry import threefry
 
 
@@ -49,27 +50,26 @@ class JaxRandom(Random):
         return other
 
     def uniform(self, *shape: int) -> Array:
-        return transforms.uniform(*self._words(*shape), self.dtype)
+        return stored(transforms.uniform(*self._words(*shape), self.dtype))
 
     def normal(self, *shape: int) -> Array:
-        return transforms.normal(self._words(*shape)[0], self.dtype)
+        return stored(transforms.normal(self._words(*shape)[0], self.dtype))
 
     def log_gamma(self, a: Array, *shape: int) -> Array:
         scale, log_ratio = self._gamma(a, *shape)
-        return jnp.log(scale) + log_ratio
+        return stored(jnp.log(scale) + log_ratio)
 
     def gamma(self, a: Array, *shape: int) -> Array:
         scale, log_ratio = self._gamma(a, *shape)
-        return jnp.maximum(scale * jnp.exp(log_ratio), jnp.finfo(self.dtype).tiny)
+        return stored(jnp.maximum(scale * jnp.exp(log_ratio), jnp.finfo(self.dtype).tiny))
 
     def beta(self, a: Array, b: Array, *shape: int) -> Array:
         (a, log_a), (b, log_b) = self._gamma(a, *shape), self._gamma(b, *shape)
         return a / (a + b * jnp.exp(log_b - log_a))
 
     def argmax(self, scores: Array) -> Array:
-        tied = scores == scores.max(0)
-        priority = (self._words(len(scores))[0] >> 1).astype(jnp.int32)
-        return jnp.where(tied, priority, -1).argmax(0).astype(jnp.int32)
+        scores = jnp.broadcast_to(scores, (len(scores), self.lanes)).astype(self.dtype)
+        return tournament(scores, jnp.ones_like(scores), self.uniform)
 
     def key_data(self) -> Array:
         return jnp.stack(self._words(), axis=-1)

@@ -10,12 +10,15 @@ from jax import lax
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array, Record, one_hot, widen
 from bayesbandit.numerics.jax_random import JaxRandom
-from bayesbandit.numerics.reductions import highest, pick
+from bayesbandit.numerics.reductions import highest, pick, stored
 from bayesbandit.simulation.environment import Environment
 from bayesbandit.simulation.feedback import Feedback
 from bayesbandit.state import State
 
-COMPILER_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+COMPILER_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+}
 """XLA otherwise leaves half of an AVX-512 register idle."""
 
 STREAMS = ("problem", "advance", "reward", "choose", "learn")
@@ -116,6 +119,7 @@ def play(
         reward = env.reward(problem, arm, streams["reward"].at(t)).astype(dtype)
         now = env.means(problem)
         gap = ((best if stationary else highest(now)) - pick(now, arm)).astype(dtype)
+        reward, gap = stored((reward, gap))
         feedback, state = feedback.deliver(state, Rows(arm, reward, context), t, learn)
         problem = _like(problem, env.advance(problem, streams["advance"].at(t)))
         if whole:
