@@ -1,8 +1,11 @@
 from . import envs as envs
 from . import models as models
+from .agent import Agent as Agent
 from .errors import ModelError as ModelError
 from .inference.average import Average as Average
 from .live.bandit import Bandit as Bandit
+from .live.bandit import load as load
+from .live.deciding import Decision as Decision
 from .policies.bayes_optimal import BayesOptimal as BayesOptimal
 from .policies.bayes_ucb import BayesUCB as BayesUCB
 from .policies.epsilon import DecayingEpsilon as DecayingEpsilon

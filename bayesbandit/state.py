@@ -14,6 +14,9 @@ from bayesbandit.policies.policy import Policy, View
 class State(Record):
     """All that a bandit knows, as an immutable pytree.
 
+    Masks, scores, choices and `observe` number the arms that are on offer. The posterior and
+    `learn` number all arms that there ever were.
+
     Attributes
     ----------
     memory
@@ -22,6 +25,10 @@ class State(Record):
         The observations so far, which do not decay: (lanes or 1,).
     decay
         What each observation multiplies earlier evidence by, or None.
+    floor
+        The least chance of each allowed arm, or None.
+    offered
+        Which arms are on offer, (arms on offer,), or None for all.
     """
 
     posterior: Posterior
@@ -29,6 +36,8 @@ class State(Record):
     memory: Any
     seen: Array
     decay: float | None
+    floor: float | None = None
+    offered: Array | None = None
 
     @classmethod
     def start(
@@ -42,12 +51,37 @@ class State(Record):
 
     def view(self, rng: Random, context: Array | None = None, mask: Array | None = None) -> View:
         """Return what the policy sees."""
+        if self.offered is not None:
+            place = rng.xp.arange(len(self.posterior.count))
+            position = rng.xp.minimum(
+                rng.xp.searchsorted(self.offered, place), len(self.offered) - 1
+            )
+            on_offer = (self.offered[position] == place)[:, None]
+            mask = on_offer if mask is None else on_offer & mask[position]
         return View(self.posterior, self.seen + 1, context, mask, self.memory, rng)
 
     def scores(self, rng: Random, context: Array | None = None, mask: Array | None = None) -> Array:
         """Return the policy's scores (arms, lanes or 1), with masked arms below all others."""
         view = self.view(rng, context, mask)
-        return view.allowed(self.policy.scores(view))
+        scores = self.policy.scores(view)
+        if self.floor is not None:
+            scores = rng.xp.where(rng.uniform() < self._uniform_share(view), 0, scores)
+        return self.on_offer(view.allowed(scores))
+
+    def probabilities(
+        self, rng: Random, context: Array | None = None, mask: Array | None = None
+    ) -> Array | None:
+        """Return each arm's chance (arms, lanes or 1), if the policy has a closed form for it."""
+        view = self.view(rng, context, mask)
+        chances = self.policy.probabilities(view)
+        if chances is not None and self.floor is not None:
+            share = self._uniform_share(view)
+            chances = (1 - share) * chances + share * view.shares(rng.xp.zeros_like(chances))
+        return None if chances is None else self.on_offer(chances)
+
+    def on_offer(self, by_arm: Array) -> Array:
+        """Leave the removed arms out of an array (..., arms, lanes)."""
+        return by_arm if self.offered is None else by_arm[..., self.offered, :]
 
     def choose(self, rng: Random, context: Array | None = None, mask: Array | None = None) -> Array:
         """Choose an arm in each lane."""
@@ -55,6 +89,8 @@ class State(Record):
 
     def observe(self, rows: Rows, rng: Random) -> Self:
         """Learn from one row in each lane."""
+        if self.offered is not None:
+            rows = rows.replace(arm=self.offered[rows.arm])
         aged = self._aged(rows.count, rng)
         return self.replace(
             memory=self.replace(memory=aged.memory)._remember(rows, rng),
@@ -77,6 +113,10 @@ class State(Record):
         """Copy the one lane to `lanes` runs, each with room for `steps` more rows."""
         posterior = self.posterior.widen(lanes, steps)
         return self.replace(posterior=posterior, memory=widen(self.memory, lanes))
+
+    def _uniform_share(self, view: View) -> Array:
+        """Return the share of decisions that the floor takes."""
+        return self.floor * (len(view.count) if view.mask is None else view.mask.sum(0))
 
     def _remember(self, rows: Rows, rng: Random) -> Any:
         if self.memory is None:

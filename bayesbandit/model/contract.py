@@ -78,7 +78,7 @@ def _check_sites(model: Model) -> tuple[str, bool]:
             if shapes[-1][name] != shapes[0].get(name):
                 raise ModelError(
                     f"The model has a latent {name!r} for each row. Integrate it out, for instance "
-                    "with dist.NegativeBinomial2 or dist.StudentT, or move it out of the rows plate."
+                    "with dist.NegativeBinomial2 or dist.StudentT, or move it out of the plate."
                 )
         _check_row_shapes(trace, len(arm))
         facts.append((trace.observed["name"], is_discrete(trace.likelihood.support)))

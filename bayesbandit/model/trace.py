@@ -99,12 +99,12 @@ class Trace:
     def log_prior(self) -> Array:
         """Return the log density of the latents, with the factors and the Jacobian."""
         sites = (self.priors | self.factors).values()
-        return self.log_jacobian + sum(_log_prob(site, site["value"]).sum() for site in sites)
+        return self.log_jacobian + sum(log_prob(site, site["value"]).sum() for site in sites)
 
     def log_likelihood(self, reward: Array) -> Array:
         """Return the log density of each row's reward."""
         discrete = is_discrete(self.likelihood.support)
-        return _log_prob(self.observed, reward.astype(int) if discrete else reward)
+        return log_prob(self.observed, reward.astype(int) if discrete else reward)
 
 
 def is_discrete(support: Any) -> bool:
@@ -119,6 +119,7 @@ def _is_factor(site: dict[str, Any]) -> bool:
     )
 
 
-def _log_prob(site: dict[str, Any], value: Array) -> Array:
-    log_prob = site["fn"].log_prob(value)
-    return log_prob if site["scale"] is None else site["scale"] * log_prob
+def log_prob(site: dict[str, Any], value: Array) -> Array:
+    """Return the log density of a site, with its scale."""
+    density = site["fn"].log_prob(value)
+    return density if site["scale"] is None else site["scale"] * density

@@ -65,9 +65,10 @@ class NumpyRandom(Random):
 
     xp = np
     dtype = np.float64
+    SAMPLE_SIZE = 1024  # puts an estimated mean within 0.03 sd
 
     def __init__(
-        self, generator: np.random.Generator, lanes: int = 1, sample_size: int = 1024
+        self, generator: np.random.Generator, lanes: int = 1, sample_size: int = SAMPLE_SIZE
     ) -> None:
         self.generator = generator
         self.lanes = lanes
@@ -89,7 +90,7 @@ class NumpyRandom(Random):
         return self.generator.beta(a, b, (*shape, *a.shape[:-1], self.lanes))
 
     def argmax(self, scores: Array) -> Array:
-        tied = scores == scores.max(0)
+        tied = scores == defined(scores.max(0))
         if scores.shape[1] == self.lanes == np.count_nonzero(tied):
             return tied.argmax(0)
         position = self.generator.integers(tied.sum(0), size=self.lanes)
@@ -97,3 +98,12 @@ class NumpyRandom(Random):
 
     def key_data(self) -> Array:
         return self.generator.integers(2**32, size=(self.lanes, 2), dtype=np.uint32)
+
+
+def defined(scores: Array) -> Array:
+    """Return live scores, or raise if any is not a number."""
+    if np.isnan(scores).any():
+        raise ValueError(
+            "An arm's value or score is not a number. Check the context and the model."
+        )
+    return scores

@@ -18,6 +18,7 @@ from bayesbandit.model.structure import Form
 from bayesbandit.numerics.arrays import Array
 
 MOST_WEIGHTS = 4096  # in one block, whose square root then takes 128 MB
+MOST_ELEMENTS = 2**28  # of all arms' square roots: 2 GB, and an update makes a copy
 # The power of the standard deviation in each way to give a Normal its spread.
 SPREADS = {"scale": 1, "scale_tril": 1, "covariance_matrix": 2, "precision_matrix": -2}
 
@@ -43,6 +44,12 @@ def match(outline: Outline) -> Conjugate | None:
     for name in names:
         if latents_of(forms.priors[name]["loc"]) or not _follows_noise(forms.priors[name], noise):
             return None
+
+    if model.copies * size**2 > MOST_ELEMENTS:
+        raise ValueError(
+            f"{model.copies:,} arms with {size:,} weights each are past the limit: arms × weights² "
+            f"may be {MOST_ELEMENTS:,}. Share the weights in a joint model, or use fewer features."
+        )
 
     zeros = np.zeros((model.copies, 1))
     mean = np.hstack(

@@ -116,8 +116,12 @@ class Regression(Conjugate):
         )
 
     def learn(self, rows: Rows, rng: Random) -> Self:
-        if len(rows.arm) == 1:
-            return self.observe(rows, rng)
+        learned = self.observe(rows, rng) if len(rows.arm) == 1 else self._learn_many(rows)
+        if not np.isfinite(learned.weights.squares).all():
+            raise ValueError("The model's mean or σ is not a finite number on some of these rows.")
+        return learned
+
+    def _learn_many(self, rows: Rows) -> Self:
         equations = {group.arm[0]: self.design.condensed(group) for group in rows.by_arm()}
         block = np.zeros_like(rows.arm) if self.joint else rows.arm
         if self.joint:

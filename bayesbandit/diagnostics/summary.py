@@ -1,0 +1,83 @@
+"""Which arm is best, and how sure that is."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from bayesbandit.diagnostics.subject import Subject
+from bayesbandit.inference.values import Values
+from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.random import NumpyRandom, defined
+
+COLUMNS = ["n", "mean", "median", "sd", "lower", "upper", "p_best", "expected_loss"]
+LEVELS = {"lower": 0.025, "median": 0.5, "upper": 0.975}
+# Draws behind p_best and expected_loss: a standard error of 0.0036 at most, or with thousands of
+# arms 0.011, so that the work stays within seconds.
+MOST_DRAWS, FEWEST_DRAWS, BUDGET = 20_000, 2_000, 20_000_000
+CELLS = 2**18  # values that are drawn at a time
+TAIL = 0.01  # the share of draws from which a tail's weight is judged
+# A tail as heavy as x^(-1/k) has no variance from this k on.
+HEAVIEST_TAIL = 0.5
+
+
+def draws_for(n_arms: int) -> int:
+    return int(np.clip(BUDGET // n_arms, FEWEST_DRAWS, MOST_DRAWS))
+
+
+def values_of(subject: Subject, context: Array | None, generator: np.random.Generator) -> Values:
+    """Return the values at one context, with enough draws behind them for a report."""
+    rng = NumpyRandom(generator, sample_size=draws_for(len(subject.labels)))
+    return subject.state.posterior.values(context, rng)
+
+
+def batches(subject: Subject, values: Values, n: int) -> Iterator[Array]:
+    """Give `n` joint draws of the arms on offer, as arrays (some of n, arms)."""
+    step = max(1, CELLS // len(subject.labels))
+    for start in range(0, n, step):
+        yield defined(subject.state.on_offer(values.draw(min(step, n - start)))[..., 0])
+
+
+def summarise(subject: Subject, values: Values) -> pd.DataFrame:
+    """Return the table of `Bandit.summary`."""
+    state = subject.state
+    marginals = {"n": state.posterior.count, "mean": values.mean}
+    table: dict[str, Array] = {}
+    if subject.model is not None:
+        table["p_best"], table["expected_loss"] = compare(subject, values)
+        marginals |= {"sd": values.sd} | {name: values.quantile(q) for name, q in LEVELS.items()}
+    table |= {name: state.on_offer(column)[:, 0] for name, column in marginals.items()}
+    return pd.DataFrame(table, pd.Index(subject.arms, name="arm"), COLUMNS, dtype=float)
+
+
+def compare(subject: Subject, values: Values) -> tuple[Array, Array]:
+    """Return each arm's chance of being best, and how far below the best it is expected to be."""
+    n = values.rng.sample_size
+    wins, loss = np.zeros((2, len(subject.offered)))
+    for draws in batches(subject, values, n):
+        best = draws.max(1, keepdims=True)
+        tied = draws == best
+        wins += (tied / tied.sum(1, keepdims=True)).sum(0)
+        loss += np.subtract(best, draws, out=np.zeros_like(draws), where=~tied).sum(0) / n
+    return wins / n, loss
+
+
+def unstable(subject: Subject, values: Values) -> Array:
+    """Say for each arm on offer whether its value's tail is too heavy to trust a mean or an sd."""
+    state = subject.state
+    if values.independent:
+        return ~np.isfinite(state.on_offer(values.sd)[:, 0])
+    draws = state.on_offer(values.sample)[..., 0]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        distance = np.sort(abs(draws - np.median(draws, axis=0)), axis=0)
+        logs = np.log(distance[-int(TAIL * len(draws)) :])
+        # Hill's estimate of k, on the tail's upper half: a value that is mostly near 0 but
+        # bounded flattens out there. A value that is certain gives NaN, which compares as false.
+        heavy = np.minimum(*((part - part[0]).mean(0) for part in (logs, logs[len(logs) // 2 :])))
+    return (heavy >= HEAVIEST_TAIL) | ~np.isfinite(draws).all(0)
+
+
+def should_stop(subject: Subject, values: Values, max_loss: float) -> bool:
+    """Say whether settling on some arm is expected to cost at most `max_loss`."""
+    _, loss = compare(subject, values)
+    return bool(loss.min() <= max_loss and not unstable(subject, values).any())

@@ -1,0 +1,136 @@
+"""Checking the numbers and contexts that callers pass."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+# With these, no sum of weighted squares can overflow float64.
+LARGEST = 1e100
+LARGEST_COUNT = 1e18
+MOST_FEATURES = 4095  # with an intercept, as many weights as a regression may have
+
+
+def whole_number(name: str, value: Any, low: int = 1, high: float = np.inf) -> int:
+    """Return `value` as an int, or raise if it is not one from `low` to `high`."""
+    if isinstance(value, Integral) and not isinstance(value, bool) and low <= int(value) <= high:
+        return int(value)
+    limits = f"from {low:,} to {high:,}" if high < np.inf else f"of at least {low:,}"
+    raise ValueError(f"{name} must be a whole number {limits}, not {value!r}.")
+
+
+def numbers(name: str, given: Any, low: float = -LARGEST, high: float = LARGEST) -> np.ndarray:
+    """Return finite float64 numbers in a range, or raise naming the first row that has another."""
+    try:
+        array = np.asarray(given)
+        if array.dtype.kind not in "biufO" or (array.dtype == object and _has_text(array)):
+            raise TypeError(f"it holds {'text' if array.dtype.kind in 'OSU' else array.dtype}")
+        array = array.astype(float, copy=False)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must be numbers in rows of one length: {error}.") from None
+    if np.ma.isMaskedArray(given):
+        array = np.where(np.ma.getmaskarray(given), np.nan, array)
+    if array.size and not (low <= array.min() and array.max() <= high):
+        rows = np.atleast_2d(array) if name == "context" else np.atleast_1d(array)
+        place = tuple(np.argwhere(~((low <= rows) & (rows <= high)))[0])
+        raise ValueError(
+            f"The {name} in row {place[0]} is {rows[place]:g}. "
+            f"It must be a finite number from {low:g} to {high:g}."
+        )
+    return array
+
+
+def _has_text(array: np.ndarray) -> bool:
+    return any(isinstance(item, str | bytes) for item in array.flat)
+
+
+def common_length(lengths: Mapping[str, int | None]) -> int | None:
+    """Return the one length of the arguments that have rows, or None if none has."""
+    given = {name: length for name, length in lengths.items() if length is not None}
+    if len(set(given.values())) > 1:
+        listed = ", ".join(f"{name} has {length}" for name, length in given.items())
+        raise ValueError(f"The arguments must have the same number of rows, but {listed}.")
+    return next(iter(given.values()), None)
+
+
+@dataclass(frozen=True)
+class Context:
+    """A checked context.
+
+    Attributes
+    ----------
+    columns
+        (features, rows or 1), or None.
+    rows
+        How many rows it has, or None if it is absent or serves every row.
+    """
+
+    columns: np.ndarray | None = None
+    rows: int | None = None
+
+
+NO_CONTEXT = Context()
+
+
+@dataclass(frozen=True)
+class Features:
+    """The width of a bandit's context, and the names of its features once they are known."""
+
+    count: int | None
+    names: tuple[str, ...] | None = None
+
+    @classmethod
+    def parse(cls, n_features: int | Iterable[str] | None) -> Self:
+        """Read a count or a list of names."""
+        if n_features is None:
+            return cls(None)
+        if isinstance(n_features, str) or not isinstance(n_features, Iterable):
+            return cls(whole_number("n_features", n_features, high=MOST_FEATURES))
+        names = _distinct(n_features)
+        return cls(whole_number("n_features", len(names), high=MOST_FEATURES), names)
+
+    def read(self, given: Any) -> tuple[Context, Self]:
+        """Check a context. Return it, and these features with any names that it brought."""
+        if self.count is None:
+            if given is not None:
+                raise ValueError("This bandit takes no context: its model has no such argument.")
+            return NO_CONTEXT, self
+        if given is None:
+            raise ValueError(f"This bandit needs a context of {self.count} features.")
+        names = _names_of(given)
+        array = numbers("context", list(given.values()) if isinstance(given, Mapping) else given)
+        array = array.T if isinstance(given, Mapping) else array
+        if array.size == 0 and array.ndim == 1:
+            array = array.reshape(0, self.count)
+        if names and self.names and names != self.names:
+            array = array[..., self._order(names)]
+        if array.ndim not in (1, 2) or array.shape[-1] != self.count:
+            raise ValueError(
+                f"context must have shape ({self.count},) or (rows, {self.count}), "
+                f"not {array.shape}."
+            )
+        context = Context(array[:, None]) if array.ndim == 1 else Context(array.T, len(array))
+        return context, self if self.names or not names else type(self)(self.count, names)
+
+    def _order(self, names: tuple[str, ...]) -> list[int]:
+        known, place = self.names or (), {name: i for i, name in enumerate(names)}
+        missing, extra = [n for n in known if n not in place], sorted(place.keys() - set(known))
+        if missing or extra:
+            raise ValueError(f"The context lacks the features {missing} and has others: {extra}.")
+        return [place[name] for name in known]
+
+
+def _names_of(given: Any) -> tuple[str, ...] | None:
+    """Return the feature names of a table, a labelled row or a dict."""
+    if hasattr(given, "columns"):
+        return _distinct(given.columns)
+    return _distinct(given.keys()) if hasattr(given, "keys") else None
+
+
+def _distinct(names: Iterable[Any]) -> tuple[str, ...]:
+    listed = tuple(map(str, names))
+    if len(set(listed)) < len(listed):
+        raise ValueError(f"The features must have different names, not {list(listed)}.")
+    return listed
