@@ -14,7 +14,8 @@ from scipy import special
 from bayesbandit.inference.posterior import Posterior
 from bayesbandit.inference.values import BetaValues
 from bayesbandit.numerics.arrays import Array, namespace, static
-from bayesbandit.policies.policy import IndexPolicy, View, prior_values
+from bayesbandit.policies.index_table import bernoulli_prior
+from bayesbandit.policies.policy import IndexPolicy, View
 from bayesbandit.policies.settings import whole
 
 MOST_ENTRIES = 30_000_000
@@ -52,8 +53,8 @@ class BayesOptimal(IndexPolicy):
         self.table: Array = None
 
     def prepare(self, prior: Posterior, n_features: int | None) -> Self:
-        values = prior_values(prior, n_features)
-        if n_features is not None or type(values) is not BetaValues:
+        values = bernoulli_prior(prior, n_features)
+        if values is None:
             raise ValueError(
                 "BayesOptimal needs independent Beta-Bernoulli arms, on the conjugate route and "
                 "without a context. HorizonIndex suits any posterior."

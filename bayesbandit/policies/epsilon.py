@@ -151,7 +151,7 @@ class EpsilonFirst(EpsilonPolicy):
             return None
         return {
             "frozen": np.zeros(1, bool),
-            "means": np.full((n_arms, 1), np.finfo("f4").min, float),
+            "means": np.full((n_arms, 1), -np.inf),
         }
 
     def learn(self, view: View, rows: Rows) -> Any:

@@ -66,20 +66,19 @@ def checked_discount(discount: object) -> float:
     return positive("discount", in_range("discount", discount, high=LARGEST_DISCOUNT))
 
 
-def beta_bonus(discount: float, a: Array, b: Array) -> Array:
+def beta_bonus(discount: float, a: Array, b: Array, steps: int | None = None) -> Array:
     """Return the index less the mean, by policy iteration on the rule for stopping."""
     shape, a, n = a.shape, a.ravel(), (a + b).ravel()
-    span = 1 / (1 - discount)
+    spans = _spans(discount, steps)
     # Only a band of success counts about the sure rate matters: an arm is left below it, and kept
     # for ever above it. Its width is that of a random walk over the span.
-    below, above = math.ceil(0.5 * span**0.5) + 2, math.ceil(1.5 * span**0.5) + 2
+    below, above = (math.ceil(width * spans[0] ** 0.5) + 2 for width in (0.5, 1.5))
     band = np.arange(-below, above + 1)[:, None]
-    last = math.ceil(DEPTH * span)
 
     def improve(bonus: Array) -> tuple[Array, Array]:
         rate = a / n + bonus
         ahead = None
-        for depth in range(last, -1, -1):
+        for depth, span in reversed(list(enumerate(spans))):
             centre = np.floor(rate * depth)
             lead = (band + (centre - rate * depth - bonus * n)) / (n + depth)
             if ahead is None:
@@ -100,10 +99,10 @@ def beta_bonus(discount: float, a: Array, b: Array) -> Array:
     return converge(improve, np.zeros_like(n), MOST_STEPS).reshape(shape)
 
 
-def gaussian_bonus(discount: float, n: Array) -> Array:
+def gaussian_bonus(discount: float, n: Array, steps: int | None = None) -> Array:
     """Return the index less the mean, in posterior sds, of arms known as well as by `n` rewards."""
-    span = 1 / (1 - discount)
-    reach = math.ceil(GRID * (1.5 * span**0.5 + 2 * KERNEL))
+    spans = _spans(discount, steps)
+    reach = math.ceil(GRID * (1.5 * spans[0] ** 0.5 + 2 * KERNEL))
     grid = np.arange(-reach, reach + 1) / GRID
     # Linear interpolation adds a variance of 1/6 of a squared spacing, so the kernel leaves it out.
     kernel = np.exp(-(np.arange(-GRID * KERNEL, GRID * KERNEL + 1) ** 2) / (GRID**2 - 1 / 6) / 2)
@@ -113,7 +112,7 @@ def gaussian_bonus(discount: float, n: Array) -> Array:
     def solve(known: float) -> float:
         # With a sure reward of 0, the index is how far below 0 the mean may be for going on to pay.
         means = worth = np.zeros(1)
-        for depth in range(math.ceil(DEPTH * span), -1, -1):
+        for depth, span in reversed(list(enumerate(spans[1:]))):
             move = 1 / math.sqrt((known + depth) * (known + depth + 1))
             ahead = np.maximum(np.interp(move * grid, means, worth, 0, 0), span * move * grid)
             means = move * inside
@@ -121,6 +120,13 @@ def gaussian_bonus(discount: float, n: Array) -> Array:
         return -np.interp(0, worth, means) * math.sqrt(known)
 
     return np.vectorize(solve, otypes=[float])(n)
+
+
+def _spans(discount: float, steps: int | None) -> list[float]:
+    """Return the discounted number of steps left, at each depth that is looked at."""
+    if steps is None:
+        return [1 / (1 - discount)] * math.ceil(DEPTH / (1 - discount))
+    return np.cumsum(discount ** np.arange(steps, dtype=float))[::-1].tolist()
 
 
 def _positive_arrays(**named: ArrayLike) -> tuple[Array, ...]:

@@ -1,15 +1,21 @@
 """An index that explores as much as the remaining steps can repay."""
 
+from typing import Any, Self
+
+from bayesbandit.inference.posterior import Posterior
 from bayesbandit.inference.values import Values
-from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.arrays import Array, static
 from bayesbandit.numerics.iteration import converge
+from bayesbandit.policies.index_table import TABULATED, IndexTable
 from bayesbandit.policies.policy import IndexPolicy, View
-from bayesbandit.policies.settings import whole
+from bayesbandit.policies.settings import flag, whole
 
 SETTLED = 0.003
 """Convergence is quadratic, so a step of this share of the bonus leaves about 1e-4 of it."""
 MOST_STEPS = 40
 """A guard only: a horizon of 1e3 takes about four steps, and one of 1e9 about twelve."""
+LONGEST_EXACT = 4096
+"""The work grows as horizon ** 1.5, and the table takes about half a minute here."""
 
 
 class HorizonIndex(IndexPolicy):
@@ -23,6 +29,10 @@ class HorizonIndex(IndexPolicy):
     ----------
     horizon
         The number of observations to plan for, those already made included.
+    exact
+        Use the finite-horizon Gittins index, which allows for how slowly an arm reveals its value.
+        It needs Beta-Bernoulli arms or Gaussian arms with a known noise, a horizon of at most 4,096
+        and some seconds to build its table.
 
     Examples
     --------
@@ -37,13 +47,35 @@ class HorizonIndex(IndexPolicy):
     """
 
     horizon: float
+    exact: bool = static(default=False)
     needs_uncertainty = True
 
     def __post_init__(self) -> None:
         self.horizon = float(whole("horizon", self.horizon, 1))
+        self.exact = flag("exact", self.exact)
+        self.table: Any = None
+        if self.exact and self.horizon > LONGEST_EXACT:
+            raise ValueError(
+                f"An exact index can plan for {LONGEST_EXACT:,} steps, not {self.horizon:,.0f}. "
+                "Use exact=False."
+            )
+
+    def prepare(self, prior: Posterior, n_features: int | None) -> Self:
+        if not self.exact:
+            return self
+        # Problem i has 2 ** i steps after this one.
+        doublings = int(max(self.horizon - 2, 1)).bit_length()
+        table = IndexTable.of(prior, n_features, [(1.0, 2**i + 1) for i in range(doublings + 1)])
+        if table is None:
+            raise ValueError(f"An exact HorizonIndex needs {TABULATED}. Use exact=False.")
+        return self.replace(table=table)
 
     def scores(self, view: View) -> Array:
-        return break_even(view.values, view.xp.abs(self.horizon - view.t))
+        xp, later = view.xp, view.xp.abs(self.horizon - view.t)
+        if not self.exact:
+            return break_even(view.values, later)
+        bonus = self.table.bonus(view, xp.log2(xp.maximum(later, 1)))
+        return view.values.mean + xp.minimum(later, 1) * bonus
 
 
 def break_even(values: Values, later: Array) -> Array:
