@@ -28,3 +28,4 @@ from .policies.ucb import UCB as UCB
 from .simulation.environment import Environment as Environment
 from .simulation.result import Result as Result
 from .simulation.simulate import simulate as simulate
+from .offline.evaluation import evaluate as evaluate

@@ -1,0 +1,126 @@
+"""From a log to a bandit that has learned it, and to the answer that the bandit gives."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesbandit import models
+from bayesbandit.live.bandit import Bandit
+from bayesbandit.offline.defaults import choose_model, weak_prior
+from bayesbandit.offline.features import Feature, encode, features_of, point
+from bayesbandit.offline.logs import Log
+
+# The chance of being best from which an arm is called best, and the chance that a shortlist holds.
+CLEAR = 0.95
+
+_ROW = re.compile(r"\b([Rr])ow (\d+)")
+
+
+@dataclass
+class Analysis:
+    """A bandit that has learned a log, with every choice that was made on the way.
+
+    Attributes
+    ----------
+    model, reason
+        The model's name, and why it was taken.
+    prior, centred
+        The settings passed to the model, and the names of those that came from the pooled data.
+    features
+        How the log's context columns became the bandit's context; empty without any.
+    context
+        Where the arms are compared, (features,), or None: the log's mean, with `at` put in.
+    """
+
+    log: Log
+    bandit: Bandit
+    model: str
+    reason: str
+    prior: dict[str, Any]
+    centred: list[str]
+    features: list[Feature]
+    at: dict[str, str]
+    context: np.ndarray | None
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """The bandit's summary, with the lowest expected loss first."""
+        table = self.bandit.summary(self.context)
+        return table.sort_values(["expected_loss", "p_best"], ascending=[True, False])
+
+    @property
+    def contenders(self) -> list[str]:
+        """The fewest arms among which the best is found with the chance `CLEAR`."""
+        chances = self.summary["p_best"].sort_values(ascending=False)
+        return list(chances.index[: int((chances.cumsum() < CLEAR).sum()) + 1])
+
+    @property
+    def best(self) -> str | None:
+        """The arm that is clearly best, if there is one."""
+        return self.contenders[0] if len(self.contenders) == 1 else None
+
+    @property
+    def leader(self) -> str:
+        """The arm to keep if the test ended now: the clearly best, or that of the lowest loss."""
+        return self.summary.index[0] if self.best is None else self.best
+
+    @property
+    def split(self) -> pd.Series:
+        """The next traffic split. Thompson sampling gives each arm its chance of being best."""
+        return self.summary["p_best"]
+
+
+def analyze(
+    log: Log,
+    model: Callable[..., Any] | None = None,
+    prior: Mapping[str, Any] | None = None,
+    at: Mapping[str, str] | None = None,
+    seed: int | None = 0,
+) -> Analysis:
+    """Teach a new bandit the whole log.
+
+    Without a `model`, a built-in one is chosen from the rewards. A built-in model's settings that
+    `prior` leaves open are centred on the pooled rewards, and its context is standardised. Any
+    other model keeps its own defaults and sees numeric context as it is.
+    """
+    reason = "as asked"
+    if model is None:
+        name, reason = choose_model(log)
+        model = getattr(models, name)
+    name = getattr(model, "__name__", repr(model))
+    built_in = model is getattr(models, name, None)
+    takes_context = "context" in inspect.signature(model).parameters
+    if takes_context != (log.context is not None):
+        remedy = "needs --context columns" if takes_context else "takes no --context columns"
+        raise ValueError(f"The model {name} {remedy}.")
+    if at and log.context is None:
+        raise ValueError("--at sets a context column, and there is none. Give --context too.")
+
+    given = dict(prior or {})
+    pooled = weak_prior(name, log, given) if built_in else {}
+    features, rows, context = [], None, None
+    if log.context is not None:
+        features = features_of(log.context, standardise=built_in)
+        rows = encode(log.context, features)
+        context = point(log.context, features, log.trials, at or {})
+
+    settings, arms = pooled | given, list(log.arm.categories)
+    names = [feature.name for feature in features] or None
+    bandit = Bandit(arms, model, prior=settings, n_features=names, seed=seed)
+    try:
+        bandit.update(log.arm, log.reward, rows, trials=log.trials)
+    except ValueError as error:
+        raise ValueError(_ROW.sub(_data_row, str(error))) from error
+    centred = [key for key in pooled if key not in given]
+    return Analysis(log, bandit, name, reason, settings, centred, features, dict(at or {}), context)
+
+
+def _data_row(match: re.Match[str]) -> str:
+    """A bandit counts rows from 0, and the reader from 1."""
+    return f"{'Data' if match[1] == 'R' else 'data'} row {int(match[2]) + 1}"

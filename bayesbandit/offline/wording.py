@@ -1,0 +1,89 @@
+"""An analysis in plain sentences, for any place that shows it. Labels are not escaped here."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from bayesbandit.offline.analysis import CLEAR, Analysis
+
+# The digits that float64 holds.
+MOST_DIGITS = 15
+# A longer list of arms is not read.
+ARMS_NAMED = 5
+
+
+def answer(analysis: Analysis) -> list[str]:
+    """Say which arm is best, how sure that is, and what stopping now would cost."""
+    table, leader, contenders = analysis.summary, analysis.leader, analysis.contenders
+    if len(table) == 1:
+        return [f'The log has only the arm "{leader}", so there is nothing to compare.']
+    row, spec = table.loc[leader], value_format(table)
+    chance = f"a {percent(row['p_best'])} chance of being best"
+    if analysis.best is None:
+        names = ", ".join(f'"{label}"' for label in contenders[:ARMS_NAMED])
+        names += ", ..." * (len(contenders) > ARMS_NAMED)
+        lines = [
+            f'No arm is clearly best. "{leader}" leads, with {chance}.',
+            f"To be {CLEAR:.0%} sure of keeping the best, keep {len(contenders)} of the "
+            f"{len(table)} arms: {names}.".replace("....", "..."),
+        ]
+    else:
+        lines = [f'Arm "{leader}" wins, with {chance}.']
+    loss = row["expected_loss"]
+    cost = f"lose {loss:.2g} per observation" if math.isfinite(loss) else "risk an unbounded loss"
+    lines.append(
+        f'The value of "{leader}" is between {row["lower"]:{spec}} and {row["upper"]:{spec}}, '
+        "with a chance of 95%."
+    )
+    lines.append(f"Choosing it now is expected to {cost} against the true best.")
+    if analysis.context is not None:
+        fixed = f"at {settings(analysis.at)} and otherwise " if analysis.at else ""
+        lines.append(
+            f"This holds {fixed}at the log's mean context; another may favour another arm."
+        )
+    return lines
+
+
+def method(analysis: Analysis) -> list[str]:
+    """Say what was read, and which model, prior and context gave the answer."""
+    log, centred = analysis.log, {key: analysis.prior[key] for key in analysis.centred}
+    given = {key: value for key, value in analysis.prior.items() if key not in centred}
+    priors = [f"{settings(given)} (as asked)"] if given else []
+    priors += [f"{settings(centred)} (weak, centred on the pooled data)"] if centred else []
+    lines = [
+        f"Log: {len(log.reward):,} rows, {len(log.arm.categories):,} arms.",
+        f"Model: {analysis.model} ({analysis.reason}), by the {analysis.bandit.route} route.",
+        f"Prior: {'; '.join(priors) or 'as the model has it'}.",
+    ]
+    if log.context is not None:
+        kinds = [
+            f"{name} ({len(cells.cat.categories)} categories)"
+            if isinstance(cells.dtype, pd.CategoricalDtype)
+            else f"{name} (numeric)"
+            for name, cells in log.context.items()
+        ]
+        lines.append(f"Context: {', '.join(kinds)}.")
+    return lines + [f"Note: {note}" for note in log.notes]
+
+
+def settings(values: Mapping[str, Any]) -> str:
+    """Write settings as the command line takes them."""
+    return ", ".join(
+        f"{key}={value:.{MOST_DIGITS}g}" if isinstance(value, float) else f"{key}={value}"
+        for key, value in values.items()
+    )
+
+
+def percent(chance: float) -> str:
+    """Write a chance, never as a certainty."""
+    return ">99.9%" if chance > 0.999 else "<0.1%" if chance < 0.001 else f"{chance:.1%}"
+
+
+def value_format(summary: pd.DataFrame) -> str:
+    """Return one format for all values, which shows two digits of the narrowest interval."""
+    width = (summary["upper"] - summary["lower"]).min()
+    places = 1 - math.floor(math.log10(width)) if 0 < width < math.inf else math.inf
+    fits = places <= MOST_DIGITS and summary["upper"].abs().max() < 10**MOST_DIGITS
+    return f".{max(places, 0)}f" if fits else "g"
