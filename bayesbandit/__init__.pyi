@@ -1,6 +1,7 @@
 from . import envs as envs
 from . import models as models
 from .agent import Agent as Agent
+from .errors import FitError as FitError
 from .errors import ModelError as ModelError
 from .inference.average import Average as Average
 from .live.bandit import Bandit as Bandit

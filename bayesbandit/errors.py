@@ -3,3 +3,7 @@
 
 class ModelError(ValueError):
     """A model is outside the contract, or its prior settings are not valid."""
+
+
+class FitError(ValueError):
+    """No posterior was found for the data, even when tried harder. Nothing has changed."""

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, Self
 
+from bayesbandit.inference.fit import Fit
 from bayesbandit.inference.values import Values
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array, Record
@@ -63,3 +64,15 @@ class Posterior(Record, ABC):
 
         It is called inside compiled code, after `to_jax`.
         """
+
+    def fit(self, rng: Random) -> Fit | None:
+        """Return the draws that stand for a live posterior, or None if it has a closed form."""
+        return None
+
+    @property
+    def failed(self) -> Array:
+        """Whether a fit has failed in compiled code, which cannot raise: (lanes,) or False.
+
+        Such a lane has stopped learning, so whoever runs the code must check this at the end.
+        """
+        return False
