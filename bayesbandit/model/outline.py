@@ -72,7 +72,8 @@ class Outline:
         trace = model.trace_rows(latents, *data, reward=inputs["reward"])
         self.priors = {name: type(unwrap(site["fn"])) for name, site in trace.priors.items()}
         self.likelihood = type(trace.likelihood)
-        scaled = [name for name, site in trace.sites.items() if site.get("scale") is not None]
+        samples = trace.priors | trace.observations
+        scaled = [name for name, site in samples.items() if site["scale"] is not None]
         self.altered = [*trace.factors, *scaled]
         densities = trace.log_prior(), trace.log_likelihood(jnp.ones(1))
         return _parts(trace), *densities, bounds(trace.likelihood.support)

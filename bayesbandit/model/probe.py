@@ -130,5 +130,7 @@ def _validity(trace: Trace) -> dict[tuple[str, str], Array]:
         rules = unwrap(site["fn"]).arg_constraints
         for parameter, value in parameters(site["fn"]).items():
             if parameter in rules and not constraints.is_dependent(rules[parameter]):
-                valid[name, parameter] = jnp.all(rules[parameter](value))
+                # A logit may be infinite, to rule a category out.
+                finite = jnp.isfinite(value).all() | (parameter == "logits")
+                valid[name, parameter] = finite & jnp.all(rules[parameter](value))
     return valid

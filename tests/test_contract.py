@@ -1,0 +1,142 @@
+"""Models outside the contract are refused when the bandit is built, with the cause."""
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import pytest
+from numpyro import deterministic, plate, sample
+from numpyro import distributions as dist
+
+import bayesbandit as bb
+
+
+def mu():
+    return sample("mu", dist.Normal(0, 1))
+
+
+def observe(loc, reward, scale=1.0):
+    sample("y", dist.Normal(loc, scale), obs=reward)
+
+
+def two_sites(reward):
+    sample("bought", dist.Bernoulli(sample("p", dist.Beta(1, 1))), obs=reward > 0)
+    observe(mu(), reward)
+
+
+def latent_per_row(reward):
+    with plate("rows", len(reward)):
+        observe(mu(), reward)
+
+
+def valued(value):
+    def model(reward, arm, n_arms):
+        means = sample("mu", dist.Normal(0, 1).expand([n_arms]).to_event(1))
+        deterministic("value", value(means, arm, reward))
+        observe(means[arm], reward)
+
+    return model
+
+
+def branches_on_reward(reward):
+    observe(mu(), reward, 1.0 if reward[0] > 0 else 2.0)
+
+
+def factor_on_reward(reward):
+    numpyro.factor("extra", -reward.sum())
+    observe(mu(), reward)
+
+
+def prior_by_row(reward, arm):
+    observe(sample("mu", dist.Normal(arm[0], 1)), reward)
+
+
+def no_mean(reward):
+    fn = dist.TransformedDistribution(dist.Normal(mu(), 1), dist.transforms.SigmoidTransform())
+    sample("y", fn, obs=reward)
+
+
+REFUSED = {
+    "Hurdle": two_sites,
+    "latent 'mu' for each row.*NegativeBinomial": latent_per_row,
+    "discrete.*mixture": lambda reward: observe(sample("z", dist.Bernoulli(0.5)), reward),
+    "value is undefined.*deterministic": lambda reward: sample("y", dist.Cauchy(mu()), obs=reward),
+    "no mean": no_mean,
+    "no observed site": lambda reward: mu(),
+    "no latent": lambda reward: observe(0.0, reward),
+    "argument named `reward`": lambda y: observe(mu(), y),
+    "other than `reward`.*LogNormal": lambda reward: observe(mu(), jnp.log(reward)),
+    "computes with `reward`": lambda reward: observe(mu(), reward, 1 + reward.std()),
+    "with `reward`. Use": factor_on_reward,
+    "model computes with": valued(lambda means, arm, reward: reward),
+    "plain Python": branches_on_reward,
+    r"jnp.asarray\(table\)": lambda reward, arm: observe(mu() * np.ones(3)[arm], reward),
+    "value has shape": valued(lambda means, arm, reward: means),
+    "out of range": lambda reward, arm: observe(mu() + jnp.array([1.0, 2.0])[arm], reward),
+    "batch shape": lambda reward, arm, n_arms: observe(mu() + jnp.zeros(n_arms), reward),
+    "how many there are": lambda reward: observe(mu(), reward, 1 / len(reward)),
+    "other rows": lambda reward, arm: observe(mu() * (arm - arm.mean()), reward),
+    "depends on `arm`": prior_by_row,
+    "numpyro.param": lambda reward: observe(mu() + numpyro.param("b", 0.0), reward),
+    "scale of the site 'y'": lambda reward: observe(mu(), reward, -1.0),
+    "ZeroDivisionError": lambda reward: 1 / 0,
+    "n_features": lambda reward, context: observe(mu() * context[:, 0], reward),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_refusal_names_the_cause(message):
+    with pytest.raises(bb.ModelError, match=message):
+        bb.Bandit(3, REFUSED[message])
+
+
+@pytest.mark.parametrize(
+    ("arms", "model", "prior", "message"),
+    [
+        (2, "gaussian", {}, "needs mean and scale"),
+        (2, "gaussian", {"mean": 0, "scale": -1}, "'variance' is outside"),
+        (2, "gaussian", {"mean": np.nan, "scale": 1}, "prior settings"),
+        (2, "gaussian_known_sigma", {"mean": 0, "sd": np.inf, "sigma": 1}, "prior settings"),
+        (2, "beta_bernoulli", {"alpha": 1}, "no prior setting 'alpha'. Its settings are a, b"),
+        (2, "beta_bernoulli", {"a": 0}, "'rate' is outside"),
+        ({"x": {}, "y": {"b": -1}}, "beta_bernoulli", {}, "'rate' is outside"),
+        ({"x": {}, "y": {"b": "many"}}, "beta_bernoulli", {}, "'b' must be a number"),
+        ({"x": {}, "y": {"rate": 1}}, "gamma_exponential", {}, "some arms only"),
+    ],
+)
+def test_bad_settings_are_refused(arms, model, prior, message):
+    with pytest.raises(bb.ModelError, match=message):
+        bb.Bandit(arms, getattr(bb.models, model), prior=prior)
+
+
+def test_an_arm_overrides_prior_which_overrides_partial():
+    model = functools.partial(bb.models.beta_bernoulli, a=3, b=5)
+    bandit = bb.Bandit({"x": {}, "y": {"a": 7}, "z": {"b": 9}}, model, prior={"b": 1})
+    assert bandit.summary()["mean"].tolist() == pytest.approx([3 / 4, 7 / 8, 3 / 12])
+
+
+def test_a_joint_model_gets_stacked_settings_and_add_arm_must_supply_them():
+    def model(reward, arm, price):
+        observe(mu() + price[arm], reward)
+
+    bandit = bb.Bandit({"x": {"price": 1}, "y": {"price": 4}}, model)
+    with pytest.raises(bb.ModelError, match="price"):
+        bandit.add_arm("z")
+    bandit.add_arm("z", price=9)
+    assert bandit.summary()["mean"].tolist() == [1, 4, 9]
+
+
+def test_a_new_arm_never_gets_its_neighbours_constant():
+    bandit = bb.Bandit(2, REFUSED["out of range"])
+    with pytest.raises(bb.ModelError, match="out of range"):
+        bandit.add_arm(2)
+    assert bandit.arms == [0, 1]
+
+
+def test_a_changed_closure_is_read_anew():
+    def model(reward):
+        observe(sample("mu", dist.Normal(centre, 1)), reward)
+
+    for centre in (1.0, 2.0):
+        assert bb.Bandit(1, model).summary()["mean"].item() == centre
