@@ -4,9 +4,12 @@ from .agent import Agent as Agent
 from .errors import FitError as FitError
 from .errors import ModelError as ModelError
 from .inference.average import Average as Average
+from .inference.general.nuts import NUTS as NUTS
+from .inference.general.smc import SMC as SMC
 from .live.bandit import Bandit as Bandit
 from .live.bandit import load as load
 from .live.deciding import Decision as Decision
+from .offline.evaluation import evaluate as evaluate
 from .policies.bayes_optimal import BayesOptimal as BayesOptimal
 from .policies.bayes_ucb import BayesUCB as BayesUCB
 from .policies.epsilon import DecayingEpsilon as DecayingEpsilon
@@ -29,4 +32,3 @@ from .policies.ucb import UCB as UCB
 from .simulation.environment import Environment as Environment
 from .simulation.result import Result as Result
 from .simulation.simulate import simulate as simulate
-from .offline.evaluation import evaluate as evaluate

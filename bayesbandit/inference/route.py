@@ -1,13 +1,25 @@
 """Choosing how a model is updated."""
 
-from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from bayesbandit.errors import ModelError
 from bayesbandit.inference import conjugate
+from bayesbandit.inference.general.method import Inference
+from bayesbandit.inference.general.nuts import NUTS
+from bayesbandit.inference.general.posterior import Sampled
+from bayesbandit.inference.general.smc import SMC
+from bayesbandit.inference.general.store import Summed
+from bayesbandit.inference.general.target import dimension
 from bayesbandit.inference.posterior import Posterior
 from bayesbandit.model.contract import Checked
 from bayesbandit.numerics.random import Random
+
+__all__ = ["Inference", "Start", "start"]
+
+GENERAL: dict[str, Inference] = {method.route: method for method in (SMC(), NUTS())}
+NAMES = ("auto", "conjugate", *GENERAL)
+# Up to here SMC is as accurate as NUTS and cheaper: see `benchmarks/inference_routes.py`.
+MOST_SMC_LATENTS = 16
 
 
 class Start(NamedTuple):
@@ -17,18 +29,40 @@ class Start(NamedTuple):
     reason: str
 
 
-class Inference(ABC):
-    """A configured general route. Subclasses are dataclasses."""
-
-    @abstractmethod
-    def start(self, checked: Checked, rng: Random) -> Posterior:
-        """Return a model's prior on this route."""
-
-
 def start(checked: Checked, inference: str | Inference, rng: Random) -> Start:
     """Return a model's prior on the route that `inference` asks for."""
-    if inference not in ("auto", "conjugate"):
-        raise ValueError(f"inference must be 'auto' or 'conjugate', not {inference!r}.")
-    if (prior := conjugate.find(checked)) is None:
-        raise ModelError("The model is not proved conjugate.")
-    return Start(prior, f"The model's structure proves it to be {prior.describe()}.")
+    if not (
+        isinstance(inference, Inference) or (isinstance(inference, str) and inference in NAMES)
+    ):
+        raise ValueError(
+            f"inference must be one of {', '.join(map(repr, NAMES))}, or bb.SMC(...), bb.NUTS(...) "
+            f"or bb.SVI(...), not {inference!r}."
+        )
+    if inference in ("auto", "conjugate") and (exact := conjugate.find(checked)) is not None:
+        return Start(exact, f"The model's structure proves it to be {exact.describe()}.")
+    if inference == "conjugate":
+        raise ModelError("The model is not proved conjugate. Use inference='auto'.")
+    if inference == "auto":
+        method, reason = _automatic(checked)
+    else:
+        method = GENERAL[inference] if isinstance(inference, str) else inference
+        reason = f"{method.route.upper()} was asked for."
+    prior = Sampled.start(checked, method, rng)
+    if isinstance(prior.store, Summed):
+        cost = "The rows reduce to sufficient statistics, so time and memory do not grow with them."
+    else:
+        cost = (
+            "No sufficient statistics were found, so every row is kept, and each refit reads all."
+        )
+    return Start(prior, f"{reason} {cost}")
+
+
+def _automatic(checked: Checked) -> tuple[Inference, str]:
+    latents = dimension(checked.model)
+    scope = "in all" if checked.model.joint else "for each arm"
+    size = (
+        f"The model is not proved conjugate, and has {latents} latent{'s' * (latents > 1)} {scope}"
+    )
+    if latents <= MOST_SMC_LATENTS:
+        return GENERAL["smc"], f"{size}. Weighted particles suit up to {MOST_SMC_LATENTS}."
+    return GENERAL["nuts"], f"{size}. NUTS suits more than {MOST_SMC_LATENTS}."

@@ -1,0 +1,206 @@
+"""Keeping every row, for likelihoods that have no sufficient statistics."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesbandit.inference.evidence import by_lane, in_one_lane
+from bayesbandit.inference.general.cloud import Cloud
+from bayesbandit.inference.general.store import Store
+from bayesbandit.inference.general.target import Data, Target
+from bayesbandit.model.model import Model
+from bayesbandit.model.rows import Rows
+from bayesbandit.model.trace import Trace
+from bayesbandit.numerics.arrays import Array, namespace
+from bayesbandit.numerics.host import float64_on_cpu
+
+# Loops stop at the last real row, so room costs only a copy, while each new size is a compilation.
+SMALLEST_ROOM = 4096
+GROWTH = 4
+# Rows in one pass of a loop: few enough to stay in the cache, whether for many draws or for one.
+CHUNK_FOR_DRAWS = 16
+CHUNK_FOR_GRADIENT = 128
+# A row that has decayed below this weight is dropped: a billion such rows count for less than one.
+FORGOTTEN = 1e-12
+
+
+class Listed(Data):
+    """The rows of one copy, of which the first `size` are real."""
+
+    rows: Rows
+
+    def _sum(self, term: Callable[[Rows, Array], Any], zero: Any, stop: Array, width: int) -> Any:
+        """Add up `term(rows, positions)` over chunks of the rows before `stop`."""
+        width = min(width, len(self.rows.arm))
+
+        def add(chunk: Array, total: Any) -> Any:
+            position = chunk * width + jnp.arange(width)
+            # The padding repeats a real row, so that its gradient is a number.
+            rows = self.rows[jnp.minimum(position, stop - 1)]
+            rows = rows.replace(weight=jnp.where(position < stop, rows.weight, 0))
+            return jax.tree.map(jnp.add, total, term(rows, position))
+
+        return jax.lax.fori_loop(0, (stop + width - 1) // width, add, zero)
+
+    def log_likelihoods(self, model: Model, trace: Trace, split: Array, stop: Array) -> Array:
+        def term(rows: Rows, position: Array) -> Any:
+            # `split` is a whole number of chunks.
+            total, early = _log_likelihood(model, trace.latents, rows), position[0] < split
+            return jnp.where(early, total, 0), jnp.where(early, 0, total)
+
+        zero = jnp.zeros((), self.rows.weight.dtype)
+        return self._sum(term, (zero, zero), stop, CHUNK_FOR_DRAWS)
+
+    def log_likelihood(self, model: Model, trace: Trace) -> Array:
+        # A loop of unknown length cannot be differentiated in reverse, so it sums the gradient too.
+        def term(rows: Rows, position: Array) -> Any:
+            return jax.value_and_grad(_log_likelihood, 1)(model, held, rows)
+
+        latents = trace.latents
+        held = jax.lax.stop_gradient(latents)
+        zero = jnp.zeros((), self.rows.weight.dtype), jax.tree.map(jnp.zeros_like, held)
+        total, slopes = self._sum(term, zero, self.size, CHUNK_FOR_GRADIENT)
+        return total + sum((slopes[k] * (latents[k] - held[k])).sum() for k in latents)
+
+
+def _log_likelihood(model: Model, latents: Any, rows: Rows) -> Array:
+    context = None if rows.context is None else rows.context.T
+    each = model.trace_rows(latents, rows.arm, context, rows.trials).log_likelihood(rows.reward)
+    return jnp.where(rows.weight > 0, rows.weight * each, 0).sum().astype(rows.weight.dtype)
+
+
+@jax.jit
+def _gain(model: Model, copy: Array, data: Listed, free: Array) -> Array:
+    return Target(model, copy, data).log_likelihood(free)
+
+
+class Buffer(Store):
+    """The rows in their order. In compiled code they have a first axis of lanes, and spare room.
+
+    Attributes
+    ----------
+    filled
+        How many of the rows are real, (lanes,).
+    """
+
+    rows: Rows
+    filled: Array
+
+    @classmethod
+    def empty(cls, model: Model) -> Self:
+        width, none = model.program.n_features, np.zeros(0)
+        context = None if width is None else np.zeros((width, 0))
+        rows = Rows(np.zeros(0, int), none, context, none, none)
+        return cls(np.zeros((model.n_arms, 1)), rows, np.zeros(1, int))
+
+    @property
+    def size(self) -> Array:
+        return self.filled
+
+    def _holding(self, rows: Rows, count: Array) -> Self:
+        return self.replace(count=count, rows=rows, filled=np.array([len(rows.arm)]))
+
+    def _plus(self, rows: Rows) -> Self:
+        joined = jax.tree.map(lambda *both: np.concatenate(both, -1), self.rows, rows)
+        count = in_one_lane(rows.arm, len(self.count))(rows.count)
+        return self._holding(joined, self.count + count)
+
+    def learn(self, rows: Rows, model: Model, cloud: Cloud) -> tuple[Self, Array, Array]:
+        rows = _filled_in(rows)
+        if not rows.weight.all():
+            rows = rows[rows.weight > 0]
+        groups = [rows] if model.joint or len(rows.arm) == 1 else list(rows.by_arm())
+        copies = np.array([0 if model.joint else group.arm[0] for group in groups], int)
+        with float64_on_cpu():
+            gains = [
+                _gain(model, copy, _listed(group, 1), cloud.free[0, copy])
+                for copy, group in zip(copies, groups, strict=True)
+            ]
+        return self._plus(rows), copies, np.array(gains)
+
+    def observe(self, rows: Rows, model: Model, cloud: Cloud) -> tuple[Self, Array]:
+        rows, lane = _filled_in(rows), jnp.arange(len(rows.arm))
+        rows = jax.tree.map(lambda new, old: new.astype(old.dtype), rows, self.rows)
+        copy = jnp.zeros_like(rows.arm) if model.joint else rows.arm
+
+        def gain(row: Rows, copy: Array, free: Array) -> Array:
+            return _gain(model, copy, Listed(1, jax.tree.map(lambda x: x[..., None], row)), free)
+
+        def write(held: Array, new: Array) -> Array:
+            return held.at[lane, ..., self.filled].set(jnp.moveaxis(new, -1, 0), mode="drop")
+
+        # A row of weight 0 is overwritten by the next.
+        store = self.replace(
+            count=self.count + by_lane(rows.arm, len(self.count))(rows.count),
+            rows=jax.tree.map(write, self.rows, rows),
+            filled=self.filled + (rows.weight > 0),
+        )
+        return store, jax.vmap(gain, (-1, 0, 0))(rows, copy, cloud.free[lane, copy])
+
+    def scaled(self, factor: Array) -> Self:
+        xp, count = namespace(self.count), self.count * factor
+        if xp is not np:
+            weight = self.rows.weight * xp.reshape(factor, (-1, 1))
+            return self.replace(count=count, rows=self.rows.replace(weight=weight))
+        rows = self.rows.replace(weight=self.rows.weight * factor)
+        kept = rows.count > FORGOTTEN
+        return self._holding(rows if kept.all() else rows[kept], count)
+
+    def merged(self, other: Self, base: Self) -> Self:
+        return self._plus(other.rows[base.filled[0] :])
+
+    def inherit(self, old: Any) -> Self:
+        return self._plus(old.rows)
+
+    def widen(self, lanes: int, steps: int) -> Self:
+        def roomy(x: Array) -> Array:
+            padded = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, max(steps, 1))])
+            return jnp.broadcast_to(padded, (lanes, *padded.shape))
+
+        count = jnp.broadcast_to(self.count, (len(self.count), lanes))
+        return type(self)(
+            count, jax.tree.map(roomy, self.rows), jnp.broadcast_to(self.filled, lanes)
+        )
+
+    def select(self, model: Model, lane: Array, copy: Array) -> Listed:
+        if namespace(self.count) is np:
+            return _listed(self.rows if model.joint else self.rows[self.rows.arm == copy])
+        rows = jax.tree.map(lambda x: x[lane], self.rows)
+        own = (rows.weight > 0) & (model.joint | (rows.arm == copy))
+        return Listed(own.sum(), rows[jnp.flatnonzero(own, size=len(own))])
+
+    def overflowed(self) -> Array:
+        return self.filled > self.rows.arm.shape[-1]
+
+
+def _filled_in(rows: Rows) -> Rows:
+    """Give every row its own trials and weight."""
+    ones = namespace(rows.arm).ones(len(rows.arm))
+    return rows.replace(
+        reward=rows.reward * ones, trials=rows.trials * ones, weight=rows.weight * ones
+    )
+
+
+def _listed(rows: Rows, room: int = SMALLEST_ROOM) -> Listed:
+    """Prepare live rows for compiled code: pooled where equal, shuffled and padded."""
+    if len(rows.arm) == 1 == room:
+        return Listed(np.int64(1), rows.replace(arm=rows.arm.astype(np.int64)))
+    if rows.context is None and len(rows.arm):
+        rows = rows[np.lexsort((rows.reward, rows.trials, rows.arm))]
+        changes = np.diff([rows.arm, rows.trials, rows.reward], prepend=np.nan).any(0)
+        starts = np.flatnonzero(changes)
+        rows = rows[starts].replace(weight=np.add.reduceat(rows.weight, starts))
+    size, room = len(rows.arm), SMALLEST_ROOM
+    while room < size:
+        room *= GROWTH
+    # Tempering starts from the first rows, so they should be typical of all.
+    rows = rows[np.random.default_rng(0).permutation(size)]
+    rows = rows.replace(arm=rows.arm.astype(np.int64))
+
+    def padded(x: np.ndarray) -> np.ndarray:
+        return np.concatenate([x, np.zeros((*x.shape[:-1], room - size), x.dtype)], -1)
+
+    return Listed(np.int64(size), jax.tree.map(padded, rows))

@@ -1,0 +1,215 @@
+"""NumPyro's No-U-Turn sampler, compiled once and started from the last fit."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.hmc import hmc
+
+from bayesbandit.inference.general import chains
+from bayesbandit.inference.general.method import Inference, Previous, Refit, whole
+from bayesbandit.inference.general.target import Target
+from bayesbandit.numerics.arrays import Array
+
+LIVE_SAMPLES = 512
+RUN_SAMPLES = 64  # a simulation averages over runs
+DENSE_LATENTS = 64  # above this a dense mass matrix costs more than the gradient
+WARMUP_DEPTH = 7  # longer trees are wasted while the mass matrix is still wrong
+MOST_WARMUPS = 30  # each can shrink a scale a hundredfold, or travel thousands of sd
+SETTLED = 2.0  # warm-up ends when no scale changes by more than this factor
+# A fit is repeated, harder, while fewer than this share of its draws are effective in some
+# coordinate, or more than this share diverge.
+EFFECTIVE_SHARE = 0.25
+DIVERGENT_SHARE = 0.002
+MOST_RETRIES = 2
+MOST_THINNING = 16
+CAUTION = 0.25  # what a retry after divergences multiplies the share of rejections by
+MOST_CAUTION = 2  # times, from 0.8 to about 0.99
+AGREED = 1.1  # the highest split R-hat that a last attempt may have
+STATS = ("diverging", "energy", "lp", "acceptance_rate", "n_steps", "step_size")
+
+
+@dataclass(frozen=True)
+class NUTS(Inference):
+    """NumPyro's NUTS, for models with many latents.
+
+    Each row multiplies the draws' weights by its likelihood. When fewer than half of the draws are
+    effective, the chains run again, from the last draws and the last mass matrix. Chains that mix
+    slowly are run longer and thinned, and chains that diverge take smaller steps.
+
+    Parameters
+    ----------
+    num_warmup
+        The length of one round of warm-up. Rounds repeat until the mass matrix settles.
+    num_samples
+        Draws kept from each chain. By default 512, and 64 in each run of a simulation.
+    num_chains
+        At least 2, so that they can be compared.
+    target_accept_prob, max_tree_depth
+        As in `numpyro.infer.NUTS`.
+    dense_mass
+        By default, true up to 64 latents.
+
+    Examples
+    --------
+    >>> import bayesbandit as bb
+    >>> bb.NUTS(num_samples=1000).num_chains
+    4
+    """
+
+    num_warmup: int = 50
+    num_samples: int | None = None
+    num_chains: int = 4
+    target_accept_prob: float = 0.8
+    max_tree_depth: int = 10
+    dense_mass: bool | None = None
+
+    route = "nuts"
+    failure = (
+        "The chains of NUTS do not agree. Write a hierarchical prior in its non-centred form, try "
+        "inference='smc' if the posterior may have several modes, or raise bb.NUTS(num_samples=...)."
+    )
+
+    def __post_init__(self) -> None:
+        whole("num_warmup", self.num_warmup, 20)
+        whole("num_chains", self.num_chains, 2)
+        whole("max_tree_depth", self.max_tree_depth, 1)
+        if self.num_samples is not None:
+            whole("num_samples", self.num_samples, 32)
+        if not 0 < self.target_accept_prob < 1:
+            raise ValueError(
+                f"target_accept_prob must lie between 0 and 1, not at {self.target_accept_prob!r}."
+            )
+
+    @property
+    def chains(self) -> int:
+        return self.num_chains
+
+    def size(self, dimension: int, live: bool) -> int:
+        return self.num_chains * (self.num_samples or (LIVE_SAMPLES if live else RUN_SAMPLES))
+
+    def notes(self, target: Target, free: Array) -> tuple[dict[str, Array], dict[str, Array]]:
+        dense = len(free) <= DENSE_LATENTS if self.dense_mass is None else self.dense_mass
+        variance, one = chains.spread(free) ** 2, jnp.ones((), free.dtype)
+        tuning = {"mass": jnp.diag(variance) if dense else variance, "step_size": one / 2}
+        tuning |= {"thinning": one, "caution": 0 * one}
+        return tuning, dict.fromkeys(STATS, jnp.zeros_like(free[0]))
+
+    def findings(self, free: np.ndarray, stats: dict[str, np.ndarray]) -> dict[str, Any]:
+        shaped = {k: x.T.reshape(self.num_chains, -1, len(x)) for k, x in stats.items()}
+        kinds = {"diverging": bool, "n_steps": int}
+        return {"sample_stats": {k: x.astype(kinds.get(k, float)) for k, x in shaped.items()}}
+
+    def refit(self, target: Target, previous: Previous, key: Array) -> Refit:
+        key, start_key = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"))
+        (dimension, n), dtype = previous.free.shape, previous.free.dtype
+        points, allowed = chains.starts(target, previous, self.num_chains, start_key)
+        draws = jnp.zeros((self.num_chains, n // self.num_chains, dimension), dtype)
+        start = Round(
+            points=points,
+            tuning=previous.tuning,
+            draws=draws,
+            stats=jnp.zeros((*draws.shape[:2], len(STATS)), dtype),
+            level=jnp.asarray(jnp.nan, dtype),
+            sampling=previous.warm,
+            number=jnp.int32(0),
+            retries=jnp.int32(0),
+            done=~allowed,
+            ok=jnp.array(False),
+        )
+        last = jax.lax.while_loop(lambda at: ~at.done, partial(self._round, target, key), start)
+        free = jnp.where(allowed, last.draws.reshape(n, dimension).T, previous.free)
+        stats = dict(zip(STATS, last.stats.reshape(n, -1).T, strict=True))
+        return Refit(free, target.log_likelihood(free), last.ok, last.tuning, stats)
+
+    def _round(self, target: Target, key: Array, at: "Round") -> "Round":
+        """Warm up, draw if the warm-up has settled, and decide what comes next."""
+        keys = jax.random.split(jax.random.fold_in(key, at.number), self.num_chains)
+        draws, slopes, stats = jax.lax.map(
+            lambda start: self._chain(target, at, *start), (at.points, keys)
+        )
+        # A round of warm-up alone records its second half.
+        length = draws.shape[1]
+        recorded = jnp.where(at.sampling, length, min(self.num_warmup // 2, length))
+        share = (jnp.arange(length) < recorded) / (recorded * self.num_chains)
+        weights = jnp.tile(share, self.num_chains).astype(draws.dtype)
+        flat = (x.reshape(len(weights), -1) for x in (draws, slopes))
+        mass, change = chains.inverse_mass(*flat, weights, at.tuning["mass"])
+        level = weights @ stats[..., STATS.index("lp")].ravel()
+        # The log density of a draw varies by about the root of half the dimension.
+        arrived = ~(abs(level - at.level) > 2 + draws.shape[2] ** 0.5)
+        settled = ((change < SETTLED) & arrived) | (at.number >= MOST_WARMUPS)
+
+        effective, r_hat = chains.convergence(draws)
+        thinning, caution = at.tuning["thinning"], at.tuning["caution"]
+        divergent = stats[..., STATS.index("diverging")].mean() > DIVERGENT_SHARE * thinning
+        needed = jnp.clip(jnp.ceil(thinning * EFFECTIVE_SHARE / effective), 1, MOST_THINNING)
+        longer, slower = needed > thinning, divergent & (caution < MOST_CAUTION)
+        enough = ~longer & ~slower & (r_hat < AGREED)
+        done = at.sampling & (enough | (at.retries >= MOST_RETRIES))
+        tuning = {
+            "mass": mass,
+            "step_size": jnp.median(stats[:, recorded - 1, STATS.index("step_size")]),
+            # A margin keeps the next fit from falling just short.
+            "thinning": jnp.where(
+                at.sampling, jnp.minimum(needed + longer, MOST_THINNING), thinning
+            ),
+            "caution": jnp.where(at.sampling & slower, caution + 1, caution),
+        }
+        retries = at.retries + at.sampling
+        sampling, points = at.sampling | settled, draws[:, recorded - 1]
+        ok = r_hat < AGREED
+        return Round(
+            points, tuning, draws, stats, level, sampling, at.number + 1, retries, done, ok
+        )
+
+    def _chain(self, target: Target, at: "Round", point: Array, key: Array) -> Any:
+        """Return one chain's draws, their gradients and their statistics."""
+        tuning, warmup, length = at.tuning, self.num_warmup, at.draws.shape[1]
+        start, transition = hmc(lambda x: -target.log_density(x), algo="NUTS")
+        state = start(
+            point,
+            warmup,
+            step_size=tuning["step_size"],
+            inverse_mass_matrix=tuning["mass"],
+            adapt_mass_matrix=False,
+            dense_mass=tuning["mass"].ndim == 2,
+            target_accept_prob=1 - (1 - self.target_accept_prob) * CAUTION ** tuning["caution"],
+            max_tree_depth=(min(WARMUP_DEPTH, self.max_tree_depth), self.max_tree_depth),
+            trajectory_length=None,
+            rng_key=key,
+        )
+        thinning = jnp.where(at.sampling, tuning["thinning"], 1).astype(jnp.int32)
+        first = jnp.where(at.sampling, warmup, warmup - min(warmup // 2, length))
+
+        def step(number: Array, carry: Any) -> Any:
+            state, diverged, records = carry
+            state, (slot, within) = transition(state), jnp.divmod(number - first, thinning)
+            diverged = state.diverging | (diverged & (within > 0))
+            stats = diverged, state.energy, -state.potential_energy, state.accept_prob
+            stats += state.num_steps, state.adapt_state.step_size
+            new = state.z, state.z_grad, jnp.array(stats, point.dtype)
+            slot = jnp.maximum(slot, 0)
+            return state, diverged, [x.at[slot].set(y) for x, y in zip(records, new, strict=True)]
+
+        blank = [jnp.zeros_like(x[0]) for x in (at.draws, at.draws, at.stats)]
+        steps = warmup + at.sampling * length * thinning
+        return jax.lax.fori_loop(0, steps, step, (state, jnp.array(False), blank))[2]
+
+
+class Round(NamedTuple):
+    """The chains between two rounds. `level` is their mean log density."""
+
+    points: Array
+    tuning: dict[str, Array]
+    draws: Array
+    stats: Array
+    level: Array
+    sampling: Array
+    number: Array
+    retries: Array
+    done: Array
+    ok: Array

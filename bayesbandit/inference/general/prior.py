@@ -1,0 +1,83 @@
+"""The first draws of a copy: from its prior, or from a stand-in where that cannot be sampled."""
+
+import dataclasses
+from collections import defaultdict
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from numpyro import handlers
+from numpyro.distributions import biject_to
+from numpyro.distributions.transforms import IdentityTransform, IndependentTransform
+
+from bayesbandit.inference.general.target import Target, unflatten
+from bayesbandit.numerics.arrays import Array
+
+# A stand-in is sinh(spread × N(0, 1)), which reaches every order of magnitude up to about 1e9:
+# directly on the real line, and through the exponential or the logistic function elsewhere.
+REAL_SPREAD = 8.0
+BOUNDED_SPREAD = 1.5
+
+
+def is_sampled(fn: Any) -> bool:
+    """Say whether a distribution is known to draw from the density that it reports."""
+
+    def doubtful(node: Any) -> bool:
+        # A user's subclass may have changed the density and inherited the sampler.
+        kind = type(node)
+        return isinstance(node, dist.Distribution) and (
+            not kind.__module__.startswith("numpyro.")
+            or kind in (dist.ImproperUniform, dist.MaskedDistribution)
+            or kind.sample is dist.Distribution.sample
+        )
+
+    return not any(map(doubtful, jax.tree.leaves(fn, is_leaf=doubtful)))
+
+
+def _spread(transform: Any) -> float:
+    while isinstance(transform, IndependentTransform):
+        transform = transform.base_transform
+    return REAL_SPREAD if isinstance(transform, IdentityTransform) else BOUNDED_SPREAD
+
+
+def draw(target: Target, key: Array) -> Array:
+    """Draw one point, site by site, leaving out any factors."""
+    model, free = target.model, {}
+    shapes = model.program.free_shapes
+
+    def fill(site: dict[str, Any]) -> Array | None:
+        if site["type"] != "sample" or site["is_observed"]:
+            return None
+        name, fn, own = site["name"], site["fn"], jax.random.fold_in(key, len(free))
+        transform = biject_to(fn.support)
+        if is_sampled(fn):
+            free[name] = transform.inv(fn.sample(own, site["kwargs"]["sample_shape"]))
+        else:
+            free[name] = jnp.sinh(_spread(transform) * jax.random.normal(own, shapes[name]))
+        return transform(free[name])
+
+    function = handlers.substitute(model.program.function, substitute_fn=fill)
+    drawing = model.replace(program=dataclasses.replace(model.program, function=function))
+    drawing.trace(defaultdict(lambda: None), target.copy)
+    return jnp.concatenate([free[name].ravel() for name in shapes])
+
+
+def log_density(target: Target, point: Array) -> Array:
+    """Return the log density that `draw` follows, up to a constant."""
+    free, total = unflatten(target.model, point), 0.0
+    for name, site in target.trace(point).priors.items():
+        transform, x = biject_to(site["fn"].support), free[name]
+        if is_sampled(site["fn"]):
+            total += site["fn"].log_prob(site["value"]).sum()
+            total += transform.log_abs_det_jacobian(x, site["value"]).sum()
+        else:
+            total -= ((jnp.arcsinh(x) / _spread(transform)) ** 2 + jnp.log1p(x * x)).sum() / 2
+    return total
+
+
+def is_direct(target: Target, point: Array) -> bool:
+    """Say whether `draw` follows the prior itself."""
+    trace = target.trace(point)
+    plain = (site["scale"] is None and is_sampled(site["fn"]) for site in trace.priors.values())
+    return not trace.factors and all(plain)
