@@ -175,19 +175,24 @@ def test_a_saved_bandit_continues(analyze):
         ({"reward": [1, 2.5]}, "", "row 2"),
         ({"reward": [1, 2000]}, "--model beta_bernoulli", "row 2"),
         ({"arm": list("aaab"), "reward": [900, 5000, 100, 7], "n": 50}, "", "too sure"),
+        ({}, "--model gaussian_known_sigma", "needs sigma. Pass each as --prior"),
         ({}, "--model nope", "no model 'nope'"),
         ({}, "--model absent.py:f", "no model file"),
         ({}, "--model mine.py:nope", "no function 'nope'"),
         ({}, "--model mine.py:typo", "Bernouli"),
         ({}, "--model linear", "needs --context"),
         ({}, "--prior c=1", "'c'"),
-        ({}, "--prior a=-1", ""),
-        ({}, "--prior a=many", ""),
+        ({}, "--prior a=-1", "prior"),
+        ({}, "--prior a=many", "model"),
         ({}, "--save log.csv", "overwrite the log"),
     ],
 )
 def test_bad_input_gets_one_line(analyze, change, options, message):
     assert message in analyze(COUNTS | change, *options.split(), status=1)
+
+
+def test_one_number_for_each_arm_names_no_winner(analyze):
+    assert "--trials" in analyze({"arm": ["a", "b"], "reward": [0.031, 0.032]}, status=1)
 
 
 def test_help_imports_nothing_heavy():

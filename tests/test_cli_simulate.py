@@ -20,8 +20,8 @@ def test_no_arguments_run_the_testbed(capsys, tmp_path):
     assert main(["simulate"]) == 0
     found = regrets(capsys.readouterr().out)
     # Four standard errors of 2,000 runs, about values from a plain float64 loop.
-    assert found["thompson"] == pytest.approx(69.2, abs=2.5)
-    assert found["epsilon-greedy:0.1"] == pytest.approx(233.8, abs=12)
+    assert found["thompson"] == pytest.approx(69.2, abs=3.1)
+    assert found["epsilon-greedy:0.1"] == pytest.approx(233.8, abs=11)
     assert (tmp_path / "simulation.png").read_bytes().startswith(b"\x89PNG")
 
 

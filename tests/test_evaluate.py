@@ -66,6 +66,7 @@ def test_intervals_cover_the_truth(means, rows, runs):
     for run in range(runs):
         result = bb.evaluate(frozen(run), *logged(rng, rows, means), level=0.9, seed=run)
         covered += (result.lower <= truth) & (truth <= result.upper)
+    print(means, rows, (covered / runs).to_dict())
     se = (0.9 * 0.1 / runs) ** 0.5
     assert (covered / runs > 0.9 - 3 * se).all()
     if rows >= 5000:  # with many rewards, the allowance for an unseen row fades

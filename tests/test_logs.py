@@ -132,6 +132,7 @@ def test_context_columns(read):
         ("arm,reward\na,1\nb,oops\n", "row 2, column 'reward': 'oops'"),
         ("arm,reward\na,1\nb,NaN\n", "row 2, column 'reward': 'NaN'"),
         ("arm,reward\na,1\nb,1e999\n", "row 2, column 'reward': '1e999'"),
+        ("arm,reward\na,1\nb,-1e200\n", "row 2, column 'reward': '-1e200' is beyond"),
         ("arm,reward\na,1\nb\nc,1\n", "row 2, column 'reward': an empty cell"),
         ("arm,reward\na,1\n,1\n", "row 2, column 'arm': an empty cell"),
         ("arm;reward\na;1,5\nb;2,5\nc;2.5\n", "row 3, column 'reward': '2.5'"),

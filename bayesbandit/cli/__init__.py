@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 
@@ -27,8 +28,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return PIPE_CLOSED
     except (ValueError, OSError, FloatingPointError) as error:
-        print(f"bayesbandit: error: {plain(' '.join(str(error).splitlines()))}", file=sys.stderr)
+        print(f"bayesbandit: error: {_one_line(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return INTERRUPTED
     return 0
+
+
+def _one_line(error: Exception) -> str:
+    """Flatten a message, and turn the library's advice about a setting into this command's."""
+    text = re.sub(r"Pass prior=\{.*\}", "Pass each as --prior NAME=VALUE", str(error))
+    return plain(" ".join(text.splitlines()))

@@ -30,7 +30,7 @@ def find_model(name: str) -> Callable[..., Any]:
 def make_policy(text: str, steps: int) -> "bb.Policy":
     """Build a policy from NAME or NAME:SETTINGS, such as ucb:2 or bayes-ucb:c=2."""
     name, _, settings = text.partition(":")
-    exported = {key: getattr(bb, key) for key in bb.__all__ if key[0].isupper()}
+    exported = {key: getattr(bb, key) for key in dir(bb) if key[0].isupper()}
     policies = {
         key: value
         for key, value in exported.items()

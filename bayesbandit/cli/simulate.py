@@ -89,8 +89,8 @@ def _environment(options: Namespace, features: int | None) -> tuple[Any, int, st
     if options.env == "linear":
         return bb.envs.Linear(arms, features, sigma), arms, "linear", {"mean": 0.0, "scale": sigma}
     if options.env == "testbed":
-        env = bb.envs.Testbed(arms, drift=options.drift or 0.0)
-        return env, arms, "gaussian_known_sigma", {"mean": 0.0, "sd": 1.0, "sigma": 1.0}
+        testbed = bb.envs.Testbed(arms, drift=options.drift or 0.0)
+        return testbed, arms, "gaussian_known_sigma", {"mean": 0.0, "sd": 1.0, "sigma": 1.0}
     if options.env == "model":
         model = find_model(options.model)
         return (

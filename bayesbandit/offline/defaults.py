@@ -33,6 +33,11 @@ def choose_model(log: Log) -> tuple[str, str]:
         reason = "rewards are 0 or 1" if log.trials is None else "rewards are successes in trials"
         return "beta_bernoulli" if log.context is None else "logistic", reason
     if log.trials is None:
+        if len(log.reward) == len(log.arm.categories):
+            raise ValueError(
+                "Each arm has one row, which cannot tell a difference from noise. Give one row for "
+                "each event, or counts with --trials."
+            )
         if log.context is not None:
             return "linear", "rewards are numbers with a context"
         chi_square, freedom = _dispersion(log) if whole else (0.0, 0)
@@ -75,7 +80,7 @@ def weak_prior(name: str, log: Log, given: Mapping[str, Any]) -> dict[str, Any]:
         shape, rate = _weakened(1.0, 1 / mean, _poisson_evidence, total, size)
         return {"shape": shape, "rate": rate}
     if name == "dirichlet_categorical":
-        return _categorical_prior(log, max(2, np.size(given.get("scores"))))
+        return _categorical_prior(log, max(2, np.size(given.get("scores", 0))))
     total = np.minimum(total, size)
     share = (total.sum() + 1) / (size.sum() + 2)
     if name == "logistic":

@@ -76,7 +76,7 @@ def point(
 def centre_and_spread(x: np.ndarray) -> tuple[float, float]:
     """Return the mean and sd, rounded alike. Numbers that do not vary get their size as sd."""
     mean = float(x.mean())
-    spread = float(x.std()) if x.min() < x.max() else abs(mean) or 1.0
+    spread = (float(x.std()) if x.min() < x.max() else abs(mean)) or 1.0
     places = DIGITS - 1 - int(np.floor(np.log10(spread)))
     return round(mean, places), round(spread, places)
 

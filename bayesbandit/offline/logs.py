@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bayesbandit.live.inputs import LARGEST
 from bayesbandit.offline.cells import Column
 from bayesbandit.offline.tables import connect, load_table, quoted
 
@@ -78,7 +79,10 @@ def read_log(
         columns = {name: Column(db, i, table.names[i]) for i, name in enumerate(wanted)}
 
         def numbers(name: str) -> np.ndarray:
-            return columns[name].numbers(decimal, table.decimal)
+            found = columns[name].numbers(decimal, table.decimal)
+            if max(-found.min(), found.max()) > LARGEST:
+                raise columns[name].error(int(abs(found).argmax()), f"is beyond ±{LARGEST:g}")
+            return found
 
         def feature(name: str) -> np.ndarray | pd.Categorical:
             if name in categorical or not columns[name].is_numeric():

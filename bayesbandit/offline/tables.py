@@ -38,6 +38,7 @@ _ROWS = (
 )
 _PARQUET = "read_parquet($path, hive_partitioning=false)"
 _JSON = "read_json($path, hive_partitioning=false, records=true, {})"
+_EMPTY = "The file is empty. A log needs at least one row."
 _REMEDIES = {
     "encod": "Save it as UTF-8, or give --encoding.",
     "dialect": "Look for a quote that is never closed.",
@@ -69,6 +70,8 @@ def load_table(db: Connection, path: Path, wanted: Sequence[str], encoding: str)
     """Fill the table `log` with the `wanted` columns of a local file."""
     if not path.is_file():
         raise ValueError(f"{str(path)!r} is not a file. Give the path of a log on this computer.")
+    if not path.stat().st_size:
+        raise ValueError(_EMPTY)
     kind = Path(path.name.lower().removesuffix(".gz")).suffix
     if kind in (".xlsx", ".xls", ".ods"):
         raise ValueError(f"{path.name!r} is a workbook. Save its sheet as CSV.")
@@ -79,8 +82,8 @@ def load_table(db: Connection, path: Path, wanted: Sequence[str], encoding: str)
             return _load_json(db, _source(path), wanted)
         return _load_text(db, path, wanted, encoding)
     except duckdb.Error as error:
-        cause = re.split(r"\nPossible|\nThe search space|\n\n|\nTry ", str(error))[0]
-        cause = re.sub(r"Original Line:.*", "", cause)
+        cause = re.split(r"\nPossible|\nThe search space|\n\n|\sTry ", str(error))[0]
+        cause = re.sub(r"^[\w ]+ Error: |Original Line:.*", "", cause)
         remedy = next((f" {fix}" for sign, fix in _REMEDIES.items() if sign in cause), "")
         raise ValueError(
             f"Cannot read {path.name!r}: {' '.join(cause.split()).rstrip('.')}.{remedy}"
@@ -169,7 +172,7 @@ def _layout(db: Connection, file: dict[str, str], delim: str, keys: set[str]) ->
     options = file | {"delim": delim, "columns": dict.fromkeys(cells, "VARCHAR"), "strict": False}
     top = db.execute(f"from {_filled(cells)} limit {HEADER_SEARCH_ROWS}", options).fetchall()
     if not top:
-        raise ValueError("The file is empty. A log needs a header and at least one row.")
+        raise ValueError(_EMPTY)
     rows = [[(cell or "").strip() for cell in row[:-1]] for row in top]
     # The header is the first row with the most wanted names or, if none has any, the fullest.
     named = [len(keys & set(map(_key, row))) for row in rows]

@@ -20,17 +20,17 @@ def answer(analysis: Analysis) -> list[str]:
     if len(table) == 1:
         return [f'The log has only the arm "{leader}", so there is nothing to compare.']
     row, spec = table.loc[leader], value_format(table)
-    chance = f"a {percent(row['p_best'])} chance of being best"
+    chance = f"Its chance of being best is {percent(row['p_best'])}."
     if analysis.best is None:
         names = ", ".join(f'"{label}"' for label in contenders[:ARMS_NAMED])
         names += ", ..." * (len(contenders) > ARMS_NAMED)
         lines = [
-            f'No arm is clearly best. "{leader}" leads, with {chance}.',
+            f'No arm is clearly best. "{leader}" leads. {chance}',
             f"To be {CLEAR:.0%} sure of keeping the best, keep {len(contenders)} of the "
             f"{len(table)} arms: {names}.".replace("....", "..."),
         ]
     else:
-        lines = [f'Arm "{leader}" wins, with {chance}.']
+        lines = [f'Arm "{leader}" wins. {chance}']
     loss = row["expected_loss"]
     cost = f"lose {loss:.2g} per observation" if math.isfinite(loss) else "risk an unbounded loss"
     lines.append(
@@ -82,8 +82,8 @@ def percent(chance: float) -> str:
 
 
 def value_format(summary: pd.DataFrame) -> str:
-    """Return one format for all values, which shows two digits of the narrowest interval."""
+    """Return one format for all values, which shows three digits of the narrowest interval."""
     width = (summary["upper"] - summary["lower"]).min()
-    places = 1 - math.floor(math.log10(width)) if 0 < width < math.inf else math.inf
+    places = 2 - math.floor(math.log10(width)) if 0 < width < math.inf else math.inf
     fits = places <= MOST_DIGITS and summary["upper"].abs().max() < 10**MOST_DIGITS
     return f".{max(places, 0)}f" if fits else "g"
