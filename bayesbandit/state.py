@@ -74,10 +74,12 @@ class State(Record):
         """Return each arm's chance (arms, lanes or 1), if the policy has a closed form for it."""
         view = self.view(rng, context, mask)
         chances = self.policy.probabilities(view)
-        if chances is not None and self.floor is not None:
+        if chances is None or view.sampled:
+            return None
+        if self.floor is not None:
             share = self._uniform_share(view)
             chances = (1 - share) * chances + share * view.shares(rng.xp.zeros_like(chances))
-        return None if chances is None else self.on_offer(chances)
+        return self.on_offer(chances)
 
     def on_offer(self, by_arm: Array) -> Array:
         """Leave the removed arms out of an array (..., arms, lanes)."""

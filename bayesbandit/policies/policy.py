@@ -57,6 +57,11 @@ class View:
         """The posterior of the arms' values: `draw()`, `mean`, `sd`, `quantile(q)`, `cdf(x)`."""
         return self.posterior.values(self.context, self.rng)
 
+    @property
+    def sampled(self) -> bool:
+        """Whether a mean, a quantile or the like has been estimated from fresh draws."""
+        return "values" in vars(self) and "sample" in vars(self.values)
+
     def allowed(self, scores: Array) -> Array:
         """Put the arms that may not be chosen strictly below all others."""
         if self.mask is None:
