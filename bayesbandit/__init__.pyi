@@ -6,6 +6,7 @@ from .errors import ModelError as ModelError
 from .inference.average import Average as Average
 from .inference.general.nuts import NUTS as NUTS
 from .inference.general.smc import SMC as SMC
+from .inference.general.svi import SVI as SVI
 from .live.bandit import Bandit as Bandit
 from .live.bandit import load as load
 from .live.deciding import Decision as Decision

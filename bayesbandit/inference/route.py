@@ -9,6 +9,7 @@ from bayesbandit.inference.general.nuts import NUTS
 from bayesbandit.inference.general.posterior import Sampled
 from bayesbandit.inference.general.smc import SMC
 from bayesbandit.inference.general.store import Summed
+from bayesbandit.inference.general.svi import SVI
 from bayesbandit.inference.general.target import dimension
 from bayesbandit.inference.posterior import Posterior
 from bayesbandit.model.contract import Checked
@@ -16,7 +17,7 @@ from bayesbandit.numerics.random import Random
 
 __all__ = ["Inference", "Start", "start"]
 
-GENERAL: dict[str, Inference] = {method.route: method for method in (SMC(), NUTS())}
+GENERAL: dict[str, Inference] = {method.route: method for method in (SMC(), NUTS(), SVI())}
 NAMES = ("auto", "conjugate", *GENERAL)
 # Up to here SMC is as accurate as NUTS and cheaper: see `benchmarks/inference_routes.py`.
 MOST_SMC_LATENTS = 16

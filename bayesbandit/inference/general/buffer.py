@@ -32,7 +32,7 @@ class Listed(Data):
 
     rows: Rows
 
-    def _sum(self, term: Callable[[Rows, Array], Any], zero: Any, stop: Array, width: int) -> Any:
+    def sum(self, term: Callable[[Rows, Array], Any], zero: Any, stop: Array, width: int) -> Any:
         """Add up `term(rows, positions)` over chunks of the rows before `stop`."""
         width = min(width, len(self.rows.arm))
 
@@ -52,18 +52,31 @@ class Listed(Data):
             return jnp.where(early, total, 0), jnp.where(early, 0, total)
 
         zero = jnp.zeros((), self.rows.weight.dtype)
-        return self._sum(term, (zero, zero), stop, CHUNK_FOR_DRAWS)
+        return self.sum(term, (zero, zero), stop, CHUNK_FOR_DRAWS)
 
     def log_likelihood(self, model: Model, trace: Trace) -> Array:
-        # A loop of unknown length cannot be differentiated in reverse, so it sums the gradient too.
-        def term(rows: Rows, position: Array) -> Any:
-            return jax.value_and_grad(_log_likelihood, 1)(model, held, rows)
+        return _differentiable(trace.latents, model, self)
 
-        latents = trace.latents
-        held = jax.lax.stop_gradient(latents)
-        zero = jnp.zeros((), self.rows.weight.dtype), jax.tree.map(jnp.zeros_like, held)
-        total, slopes = self._sum(term, zero, self.size, CHUNK_FOR_GRADIENT)
-        return total + sum((slopes[k] * (latents[k] - held[k])).sum() for k in latents)
+
+@jax.custom_jvp
+def _differentiable(latents: Any, model: Model, data: Listed) -> Array:
+    return _with_gradient(latents, model, data)[0]
+
+
+@_differentiable.defjvp
+def _derivative(inputs: Any, changes: Any) -> tuple[Array, Array]:
+    total, slopes = _with_gradient(*inputs)
+    return total, sum((slopes[name] * change).sum() for name, change in changes[0].items())
+
+
+def _with_gradient(latents: Any, model: Model, data: Listed) -> tuple[Array, Any]:
+    """Sum the gradient too, since a loop of unknown length cannot be differentiated in reverse."""
+
+    def term(rows: Rows, position: Array) -> Any:
+        return jax.value_and_grad(_log_likelihood, 1)(model, latents, rows)
+
+    zero = jnp.zeros((), data.rows.weight.dtype), jax.tree.map(jnp.zeros_like, latents)
+    return data.sum(term, zero, data.size, CHUNK_FOR_GRADIENT)
 
 
 def _log_likelihood(model: Model, latents: Any, rows: Rows) -> Array:

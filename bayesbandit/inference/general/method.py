@@ -6,7 +6,6 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from bayesbandit.inference.general.target import Target
-from bayesbandit.model.model import Model
 from bayesbandit.numerics.arrays import Array
 
 
@@ -67,9 +66,6 @@ class Inference(ABC):
     def notes(self, target: Target, free: Array) -> tuple[dict[str, Array], dict[str, Array]]:
         """Return the tuning and the statistics of draws that came straight from the prior."""
         return {}, {}
-
-    def check(self, model: Model) -> None:  # noqa: B027
-        """Raise a ValueError if the settings do not suit a model."""
 
     @abstractmethod
     def findings(self, free: np.ndarray, stats: dict[str, np.ndarray]) -> dict[str, Any]:

@@ -70,7 +70,7 @@ class NUTS(Inference):
     route = "nuts"
     failure = (
         "The chains of NUTS do not agree. Write a hierarchical prior in its non-centred form, try "
-        "inference='smc' if the posterior may have several modes, or raise bb.NUTS(num_samples=...)."
+        "inference='smc' if the posterior may have several modes, or raise num_samples."
     )
 
     def __post_init__(self) -> None:

@@ -66,7 +66,6 @@ class Sampled(Posterior):
     def start(cls, checked: Checked, method: Inference, rng: Random) -> Self:
         """Return a model's prior."""
         model, seed = checked.model, rng.key_data()[0]
-        method.check(model)
         store = Summed.find(checked) or Buffer.empty(model)
         data = store.select(model, 0, np.int64(0))
         n = method.size(dimension(model), live=True)
@@ -80,7 +79,7 @@ class Sampled(Posterior):
                     cloud, status = refresh.settle(
                         method, model, copy, data, cloud, log_weights, seed
                     )
-            if status != refresh.OK:
+            if int(status) != refresh.OK:
                 raise ModelError(
                     "The prior could not be sampled. Check that its factors allow some of its "
                     "draws, and that its density has a finite integral."
@@ -254,7 +253,7 @@ class Sampled(Posterior):
         return self.replace(cloud=cloud)
 
     def _renewed_lanes(self, due: Array, rng: Random) -> Self:
-        """Renew the copies that are `due` (lanes, copies) one by one, so the others cost nothing."""
+        """Renew the copies that are `due` (lanes, copies) in turn; the others cost nothing."""
         keys, due = rng.key_data(), (due & (self.broken == 0)[:, None]).ravel()
 
         def renew(carry: Any) -> Any:
