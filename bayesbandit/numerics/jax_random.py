@@ -14,6 +14,9 @@ from bayesbandit.numerics.random import Random
 from bayesbandit.numerics.reductions import stored, tournament
 from bayesbandit.numerics.threefry import threefry
 
+STREAM_LENGTH = 2**29
+"""A step has 2^32 counters, so 8 streams of this many draws for each lane."""
+
 
 class JaxRandom(Random):
     """Draws that depend only on a lane's key, the step, and how many were drawn before in it.
@@ -28,7 +31,7 @@ class JaxRandom(Random):
     dtype
         float32, or float64 where JAX has it enabled.
     step
-        An integer below 2^32, which may be traced. Each has a stream of its own.
+        An integer below 2^32, which may be traced. Each has draws of its own.
     """
 
     xp = jnp
@@ -43,17 +46,18 @@ class JaxRandom(Random):
         self._step = jnp.asarray(step, jnp.uint32)
         self._position = 0
 
-    def at(self, step: Array) -> Self:
-        """Return a source with the same keys, at the start of another step."""
+    def at(self, step: Array, stream: int = 0) -> Self:
+        """Return a source with the same keys, at the start of a `stream` of another step."""
         other = copy.copy(self)
-        other._step, other._position = jnp.asarray(step, jnp.uint32), 0
+        other._step, other._position = jnp.asarray(step, jnp.uint32), stream * STREAM_LENGTH
         return other
 
     def uniform(self, *shape: int) -> Array:
         return stored(transforms.uniform(*self._words(*shape), self.dtype))
 
     def normal(self, *shape: int) -> Array:
-        return stored(transforms.normal(self._words(*shape)[0], self.dtype))
+        # Two short loops overlap their passes better than one long one.
+        return stored(transforms.normal(stored(self._words(*shape)[0]), self.dtype))
 
     def log_gamma(self, a: Array, *shape: int) -> Array:
         scale, log_ratio = self._gamma(a, *shape)

@@ -1,7 +1,7 @@
-"""Reductions over the first axis, in forms that XLA vectorises across the lanes.
+"""Picking and maximising over the arms, in forms that XLA vectorises across the lanes.
 
-On a CPU, XLA's own reductions and gathers take several times as long as the same work spelled
-out row by row. That is done for a few rows only, so that the time to compile stays bounded.
+On a CPU, XLA's own argmax and gather take several times as long as the same work spelled out row
+by row. That is done for a few rows at a time, so that the time to compile stays bounded.
 """
 
 from collections.abc import Callable
@@ -23,24 +23,14 @@ UNROLLED = 16
 
 
 def stored(tree: T) -> T:
-    """Compute arrays once. On a CPU, XLA may otherwise repeat the work for every use of an entry."""
+    """Compute arrays once. On a CPU, XLA may otherwise repeat the work wherever they are used."""
     compiled = any(isinstance(x, jax.Array) for x in jax.tree.leaves(tree))
     return lax.optimization_barrier(tree) if compiled and jax.default_backend() == "cpu" else tree
 
 
-def total(x: Array) -> Array:
-    """Sum over the first axis."""
-    return x.sum(0) if _is_plain(x) else reduce(lax.add, _rows(x))
-
-
-def highest(x: Array) -> Array:
-    """Take the maximum over the first axis."""
-    return x.max(0) if _is_plain(x) else reduce(lax.max, _rows(x))
-
-
 def pick(table: Array, arm: Array) -> Array:
     """Take each lane's entry for its `arm` (lanes,) from a `table` (arms, lanes or 1)."""
-    if _is_plain(table):
+    if namespace(arm) is np or len(table) > UNROLLED:
         return namespace(arm).take_along_axis(table, arm[None], 0)[0]
     entry, *rest = _rows(jnp.broadcast_to(table, (len(table), len(arm))))
     for index, row in enumerate(rest, 1):
@@ -72,10 +62,6 @@ def tournament(scores: Array, weights: Array, uniforms: Callable[[], Array]) -> 
         return stored(jnp.where(tied > 0, winner, arms))
     group = tournament(top, stored(tied), uniforms)
     return stored(jnp.where(group < groups, pick(stored(winner), group) * groups + group, arms))
-
-
-def _is_plain(x: Array) -> bool:
-    return namespace(x) is np or len(x) > UNROLLED
 
 
 def _rows(x: Array) -> list[Array]:

@@ -1,28 +1,30 @@
 """The compiled core: one bandit playing a block of runs, a window of steps at a time."""
 
+import math
+from enum import IntEnum
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from bayesbandit.model.rows import Rows
-from bayesbandit.numerics.arrays import Array, Record, one_hot, widen
+from bayesbandit.numerics.arrays import Array, Record, one_hot, to_jax, widen
 from bayesbandit.numerics.jax_random import JaxRandom
-from bayesbandit.numerics.reductions import highest, pick, stored
+from bayesbandit.numerics.reductions import pick, stored
 from bayesbandit.simulation.environment import Environment
 from bayesbandit.simulation.feedback import Feedback
 from bayesbandit.state import State
 
-COMPILER_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cse_barrier_expander",
-}
-"""XLA otherwise leaves half of an AVX-512 register idle."""
+FOLDS = 16
+"""The lanes are first added in this many slices, which vectorises; a sum along them does not."""
 
-STREAMS = ("problem", "advance", "reward", "choose", "learn")
-"""Each has its own key, so that what a bandit draws never shifts what the environment draws."""
+
+class Stream(IntEnum):
+    """Separate streams, so that what a bandit draws never shifts what the environment draws."""
+
+    PROBLEM, ADVANCE, REWARD, CHOOSE, LEARN = range(5)
 
 
 class Block(Record):
@@ -31,7 +33,7 @@ class Block(Record):
     Attributes
     ----------
     keys
-        For each stream, (lanes, 2).
+        Each run's own, (lanes, 2).
     regret, regret_error
         Each run's regret so far is their difference, (lanes,).
     """
@@ -39,12 +41,12 @@ class Block(Record):
     state: State
     problem: Any
     feedback: Feedback
-    keys: dict[str, Array]
+    keys: Array
     regret: Array
     regret_error: Array
 
 
-class Window(Record):
+class Window(NamedTuple):
     """What happened in a window of steps, over the runs of a block that count.
 
     Attributes
@@ -71,57 +73,43 @@ def start(
     runs: Array,
     steps: int,
     uses_context: bool,
-) -> Block:
+) -> tuple[Environment, Block]:
     """Draw the problems of the `runs` with these indices, and copy `state` to each."""
-    lanes, dtype = len(runs), state.seen.dtype
-    by_run = JaxRandom(jnp.broadcast_to(seed, (lanes, 2)), step=runs)
-    keys = {stream: by_run.key_data() for stream in STREAMS}
-    problem = widen(env.problem(JaxRandom(keys.pop("problem"), dtype)), lanes)
-    zero = jnp.zeros(lanes, dtype)
+    (env, state), lanes = to_jax((env, state)), len(runs)
+    keys = stored(JaxRandom(jnp.broadcast_to(seed, (lanes, 2)), step=runs).key_data())
+    problem = widen(env.problem(JaxRandom(keys, float).at(0, Stream.PROBLEM)), lanes)
+    zero = jnp.zeros(lanes)
     row = Rows(zero.astype(jnp.int32), zero, env.context(problem) if uses_context else None)
-    return Block(state.widen(lanes, steps), problem, feedback.start(row), keys, zero, zero)
+    return env, Block(state.widen(lanes, steps), problem, feedback.start(row), keys, zero, zero)
 
 
-@partial(
-    jax.jit,
-    static_argnames=["window", "whole", "uses_context"],
-    compiler_options=COMPILER_OPTIONS,
-)
 def play(
-    env: Environment,
-    block: Block,
-    first: Array,
-    length: Array,
-    runs: Array,
-    window: int,
-    whole: bool,
-    uses_context: bool,
+    env: Environment, block: Block, counts: Array, window: int, whole: bool, uses_context: bool
 ) -> tuple[Block, Window]:
-    """Play `length` steps, at most `window`, from step `first`; only the first `runs` lanes count.
+    """Play at most `window` steps. `counts` holds the first step, the steps and the runs.
 
     With `whole`, the loop goes on to the end of the window regardless. An accelerator can then
     queue all its passes without asking the host after each whether to stop.
     """
-    dtype, lanes = block.regret.dtype, len(block.regret)
-    streams = {name: JaxRandom(key, dtype) for name, key in block.keys.items()}
-    means = env.means(block.problem)
-    stationary = env.advance(block.problem, streams["advance"].at(0)) is block.problem
-    best = highest(means)
+    first, length, runs = counts
+    dtype, lanes, rng = block.regret.dtype, len(block.regret), JaxRandom(block.keys, float)
+    stationary = env.advance(block.problem, rng.at(0)) is block.problem
+    means = env.means(block.problem).astype(dtype)
+    best = means.max(0)
 
     def learn(state: State, row: Rows, step: Array) -> State:
-        return _like(state, state.observe(row, streams["learn"].at(step)))
+        return _like(state, state.observe(row, rng.at(step, Stream.LEARN)))
 
     def step(i: Array, carry: Any) -> Any:
         state, problem, feedback, pulls, arm_regret, regret, trace = carry
         t = first + i
         context = env.context(problem) if uses_context else None
-        arm = state.choose(streams["choose"].at(t), context)
-        reward = env.reward(problem, arm, streams["reward"].at(t)).astype(dtype)
-        now = env.means(problem)
-        gap = ((best if stationary else highest(now)) - pick(now, arm)).astype(dtype)
-        reward, gap = stored((reward, gap))
+        arm = state.choose(rng.at(t, Stream.CHOOSE), context)
+        reward = env.reward(problem, arm, rng.at(t, Stream.REWARD)).astype(dtype)
+        now = means if stationary else stored(env.means(problem).astype(dtype))
+        reward, gap = stored((reward, (best if stationary else now.max(0)) - pick(now, arm)))
         feedback, state = feedback.deliver(state, Rows(arm, reward, context), t, learn)
-        problem = _like(problem, env.advance(problem, streams["advance"].at(t)))
+        problem = _like(problem, env.advance(problem, rng.at(t, Stream.ADVANCE)))
         if whole:
             arm, gap = jnp.where(i < length, arm, -1), jnp.where(i < length, gap, 0)
         chosen = one_hot(arm, len(means))
@@ -130,33 +118,38 @@ def play(
         regret += gap
         trace = [
             lax.dynamic_update_index_in_dim(past, x, i.astype(jnp.uint32), 0)
-            for past, x in zip(trace, (reward, gap, regret), strict=True)
+            for past, x in zip(trace, (reward, gap == 0, regret), strict=True)
         ]
         return state, problem, feedback, pulls + chosen, arm_regret, regret, trace
 
-    by_arm, trace = jnp.zeros((len(means), lanes), dtype), [jnp.zeros((window, lanes), dtype)] * 3
+    by_arm = jnp.zeros((len(means), lanes), dtype)
+    trace = [jnp.zeros((window, lanes), kind) for kind in (dtype, bool, dtype)]
     carry = block.state, block.problem, block.feedback, by_arm, by_arm, by_arm[0], trace
     carry = lax.fori_loop(jnp.int32(0), jnp.int32(window) if whole else length, step, carry)
-    state, problem, feedback, pulls, arm_regret, regret, (rewards, gaps, regrets) = carry
+    state, problem, feedback, pulls, arm_regret, regret, (rewards, optimal, regrets) = carry
     if stationary:
-        arm_regret = pulls * (best - means).astype(dtype)
+        arm_regret = pulls * (best - means)
 
-    counted = jnp.arange(lanes) < runs
-    curves = rewards, (gaps == 0).astype(dtype), block.regret + (regrets - block.regret_error)
-    centres = [_over_runs(x, counted) / runs for x in curves]
-    scatters = [
-        _over_runs((x - c[:, None]) ** 2, counted) for x, c in zip(curves, centres, strict=True)
-    ]
-    sums = _over_runs(pulls, counted), _over_runs(arm_regret, counted)
+    regrets = block.regret + (regrets - block.regret_error)
+    curves = [_moments(x, runs) for x in (rewards, optimal.astype(dtype), regrets)]
+    sums = _over_runs(pulls, runs), _over_runs(arm_regret, runs)
     # Kahan's summation, so that float32 loses nothing over thousands of windows.
     added = regret - block.regret_error
-    total = block.regret + added
-    block = Block(state, problem, feedback, block.keys, total, total - block.regret - added)
-    return block, Window(jnp.stack(centres), jnp.stack(scatters), *sums)
+    regret = block.regret + added
+    block = Block(state, problem, feedback, block.keys, regret, regret - block.regret - added)
+    return block, Window(*jnp.array(curves).swapaxes(0, 1), *sums)
 
 
-def _over_runs(x: Array, counted: Array) -> Array:
-    return jnp.where(counted, x, 0).sum(-1)
+def _moments(x: Array, runs: Array) -> tuple[Array, Array]:
+    mean = _over_runs(x, runs) / runs
+    return mean, _over_runs((x - mean[:, None]) ** 2, runs)
+
+
+def _over_runs(x: Array, runs: Array) -> Array:
+    """Sum (rows, lanes) over the first `runs` lanes."""
+    rows, lanes = x.shape
+    x = jnp.where(jnp.arange(lanes) < runs, x, 0).reshape(rows, math.gcd(lanes, FOLDS), -1)
+    return stored(x.sum(1)).sum(1)
 
 
 def _like(old: Any, new: Any) -> Any:

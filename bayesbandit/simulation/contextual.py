@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesbandit.numerics.arrays import Array, static
 from bayesbandit.numerics.random import Random
-from bayesbandit.numerics.reductions import pick, total
+from bayesbandit.numerics.reductions import pick
 from bayesbandit.numerics.settings import in_range
 from bayesbandit.simulation.environment import Environment, finite_array, whole_number
 
@@ -80,7 +80,7 @@ class Linear(Environment):
 
     def means(self, problem: tuple[Array, Array]) -> Array:
         weights, context = problem
-        return total(weights * context[:, None])
+        return (weights * context[:, None]).sum(0)
 
     def reward(self, problem: tuple[Array, Array], arm: Array, rng: Random) -> Array:
         return pick(self.means(problem), arm) + self.sigma * rng.normal()

@@ -9,10 +9,12 @@ import numpy as np
 
 from bayesbandit.simulation.environment import Environment, whole_number
 from bayesbandit.simulation.feedback import Feedback
-from bayesbandit.simulation.job import Job
+from bayesbandit.simulation.job import Job, state_bytes
+from bayesbandit.simulation.layout import Layout
 from bayesbandit.simulation.result import Result
 from bayesbandit.simulation.trial import Trial
 from bayesbandit.simulation.workers import play_all
+from bayesbandit.state import State
 
 if TYPE_CHECKING:
     from bayesbandit.live.bandit import Bandit
@@ -86,13 +88,16 @@ def simulate(
         dtype = "float32" if resolves else "float64"
     dtype = _floating(dtype)
 
-    key, platform = seeds.generate_state(2), jax.default_backend()
-    jobs = [
-        Job(env, state, feedback, bool(bandit.n_features), key, steps, runs, dtype)
-        for state, bandit in zip(states, bandits.values(), strict=True)
-    ]
-    played = play_all([job.sized_for(platform) for job in jobs], executor)
-    tallies = dict(zip(bandits, played, strict=True))
+    def job(state: State, features: int) -> Job:
+        # Beside its state, a run has its problem, two sums for each arm, and the rows that wait.
+        numbers = trial.problem_size + 2 * len(trial.means) + feedback.size * (2 + features)
+        run_bytes = state_bytes(state, steps, dtype) + numbers * dtype.itemsize
+        layout = Layout.of(runs, steps, run_bytes, jax.default_backend())
+        key = seeds.generate_state(2)
+        return Job(env, state, feedback, features > 0, key, steps, runs, dtype, layout)
+
+    jobs = [job(s, b.n_features or 0) for s, b in zip(states, bandits.values(), strict=True)]
+    tallies = dict(zip(bandits, play_all(jobs, executor), strict=True))
     for name, tally in tallies.items():
         if tally.pulls.sum() != steps * runs or not np.isfinite(tally.means).all():
             raise FloatingPointError(

@@ -26,12 +26,16 @@ FLOAT32_GAP = 1e-4
 
 @dataclass
 class Trial:
-    """The means (arms, rows), contexts (features, rows), rewards and noise of random choices."""
+    """The means (arms, rows), contexts (features, rows), rewards and noise of random choices.
+
+    `problem_size` counts the numbers in one run's problem.
+    """
 
     means: np.ndarray
     contexts: np.ndarray | None
     rewards: np.ndarray
     noise: np.ndarray
+    problem_size: int
 
     @classmethod
     def of(cls, env: Environment, runs: int) -> Self:
@@ -55,6 +59,7 @@ class Trial:
             np.hstack(contexts) if contexts else None,
             np.hstack([*rewards, env.extreme_rewards()]),
             np.hstack(noise),
+            sum(np.size(x) for x in jax.tree.leaves(problem)) // LANES,
         )
 
     def check(self, name: str, bandit: Any) -> None:
