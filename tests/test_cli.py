@@ -202,3 +202,11 @@ def test_help_imports_nothing_heavy():
     assert "analyze" in done.stdout
     assert "argparse" in imported
     assert not imported & {"jax", "pandas", "duckdb", "numpy"}
+
+
+@pytest.mark.slow
+def test_successes_with_a_context_are_logistic(analyze):
+    log = {"arm": list("aabb"), "city": ["Oslo", "Rome"] * 2, "reward": [600, 100, 300, 300]}
+    result = analyze(log | {"n": 2000}, "--context", "city", "--at", "city=Rome", "--json")
+    assert (result["model"], result["best"]) == ("logistic", "b")
+    assert result["arms"]["a"]["lower"] < 0.05 < result["arms"]["a"]["upper"]
