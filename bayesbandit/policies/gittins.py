@@ -13,9 +13,9 @@ class Gittins(IndexPolicy):
     """Choose the highest Gittins index, which maximises the expected Σ `discount`^t reward.
 
     It needs independent Beta-Bernoulli arms, or Gaussian arms with a known noise. The indices of
-    `gittins_index` are tabulated when the first `Bandit` is built, and interpolated to within 2% of
-    their distance from the mean. The policy may settle on a wrong arm for good, as that is optimal
-    under discounting; for a known number of steps use `HorizonIndex`.
+    `gittins_index` are tabulated when the first `Bandit` is built, and interpolated: usually to
+    0.1% of their distance from the mean, and at worst to 2%. The policy may settle on a wrong arm
+    for good, as that is optimal under discounting; for a known end use `HorizonIndex`.
 
     Parameters
     ----------

@@ -12,7 +12,7 @@ from bayesbandit.policies.settings import positive
 
 LARGEST_DISCOUNT = 0.999
 """The work grows as (1 - discount) ** -1.5, and a policy's table takes most of a minute here."""
-DEPTH = 5
+DEPTH = 7
 """Look ahead this many times 1 / (1 - discount) steps; the rest moves the bonus by under 0.1%."""
 GRID, KERNEL = 16, 5
 """For a Gaussian arm: grid points per sd of one step's change in the mean, and sds of it kept."""

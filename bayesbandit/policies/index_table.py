@@ -4,6 +4,7 @@ import functools
 from typing import Any, Self
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 
 from bayesbandit.inference.posterior import Posterior
 from bayesbandit.inference.values import BetaValues, NormalValues
@@ -12,13 +13,10 @@ from bayesbandit.numerics.arrays import Array, Record
 from bayesbandit.policies.gittins_index import beta_bonus, gaussian_bonus
 from bayesbandit.policies.policy import View, prior_values
 
-NODES = np.concatenate(
-    [
-        [2**-10, 2**-6, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1, 1.5, 2, 3, 4, 5, 6, 8, 11, 16, 23],
-        2.0 ** np.array([5, 6, 7, 8, 9, 10, 12, 14, 17, 22, 30]),
-    ]
-)
-"""Where the bonus is tabulated. Its logarithm is nearly linear in theirs, and more so far out."""
+NODES = np.sort([-10, -8, -6, *range(-4, 13), 14, 17, 22, *np.log2([0.7, 1.5, 3, 6, 11, 23])])
+"""The log2 of the shapes at which indices are computed: densest where a few rewards lead."""
+LOWEST, HIGHEST, PER_OCTAVE = -10, 22, 8
+"""The even grid of log2 shapes that a spline carries them to, where straight lines then suffice."""
 
 TABULATED = (
     "independent Beta-Bernoulli arms, or Gaussian arms with a known sigma, on the conjugate route "
@@ -51,7 +49,7 @@ class IndexTable(Record):
             return cls(np.stack([_beta_table(*problem) for problem in problems]), None)
         if n_features is None and (probe := _before_and_after(prior, NormalValues)):
             before, after = (values.sd**-2 for values in probe)
-            noise = np.maximum(after - before, before / NODES[-1]) ** -0.5
+            noise = np.maximum(after - before, before / 2**HIGHEST) ** -0.5
             return cls(np.stack([_gaussian_table(*problem) for problem in problems]), noise)
         return None
 
@@ -59,15 +57,14 @@ class IndexTable(Record):
         """Return each arm's index less its mean; `problem` may lie between two positions."""
         xp, values = view.xp, view.values
         if isinstance(values, BetaValues):
-            places = [_locate(view, values.a), _locate(view, values.b)]
+            shapes = [values.a, values.b]
         else:
-            places = [_locate(view, (self.noise / values.sd) ** 2)]
-        if problem is None:
-            return values.sd * xp.exp(_interpolate(self.log_bonus[0], places))
-        problem = xp.clip(problem, 0, len(self.log_bonus) - 1)
-        below = xp.minimum(xp.floor(problem), len(self.log_bonus) - 2)
-        places.insert(0, (below.astype(xp.int32), problem - below))
-        return values.sd * xp.exp(_interpolate(self.log_bonus, places))
+            shapes = [(self.noise / values.sd) ** 2]
+        positions = [(xp.log2(shape) - LOWEST) * PER_OCTAVE for shape in shapes]
+        table = self.log_bonus[0] if problem is None else self.log_bonus
+        positions = positions if problem is None else [problem, *positions]
+        places = [_locate(view, x, size) for x, size in zip(positions, table.shape, strict=True)]
+        return values.sd * xp.exp(_interpolate(table, places))
 
 
 def bernoulli_prior(prior: Posterior, n_features: int | None) -> BetaValues | None:
@@ -88,13 +85,11 @@ def _before_and_after(prior: Posterior, kind: type) -> tuple[Any, Any] | None:
     return before, prior_values(prior.learn(Rows(arms, np.zeros(len(arms))), before.rng), None)
 
 
-def _locate(view: View, x: Array) -> tuple[Array, Array]:
-    """Return the node below `x`, and how far `x` is towards the next one on the log scale."""
-    xp = view.xp
-    nodes = xp.asarray(np.log(NODES), view.rng.dtype)
-    position = xp.clip(xp.log(x), nodes[0], nodes[-1])
-    below = sum((position >= node).astype(xp.int32) for node in np.log(NODES[1:-1]).tolist())
-    return below, (position - nodes[below]) / (nodes[below + 1] - nodes[below])
+def _locate(view: View, position: Array, size: int) -> tuple[Array, Array]:
+    """Return the entry below a position along an axis, and how far it is towards the next one."""
+    position = view.xp.clip(position, 0, size - 1)
+    below = view.xp.minimum(view.xp.floor(position), size - 2)
+    return below.astype(view.xp.int32), position - below
 
 
 def _interpolate(table: Array, places: list[tuple[Array, Array]], corner: tuple = ()) -> Array:
@@ -106,13 +101,21 @@ def _interpolate(table: Array, places: list[tuple[Array, Array]], corner: tuple 
     return low + share * (high - low)
 
 
+def _on_grid(bonus: Array) -> Array:
+    """Carry a bonus from the nodes to the grid along every axis, as its logarithm."""
+    table, grid = np.log(bonus), np.arange(LOWEST * PER_OCTAVE, HIGHEST * PER_OCTAVE + 1)
+    for axis in range(table.ndim):
+        table = CubicSpline(NODES, table, axis)(grid / PER_OCTAVE)
+    return table
+
+
 @functools.lru_cache(maxsize=64)
 def _beta_table(discount: float, steps: int | None) -> Array:
-    a, b = np.meshgrid(NODES, NODES, indexing="ij")
+    a, b = np.exp2(np.meshgrid(NODES, NODES, indexing="ij"))
     sd = np.sqrt(a * b / (a + b + 1)) / (a + b)
-    return np.log(beta_bonus(discount, a, b, steps) / sd)
+    return _on_grid(beta_bonus(discount, a, b, steps) / sd)
 
 
 @functools.lru_cache(maxsize=64)
 def _gaussian_table(discount: float, steps: int | None) -> Array:
-    return np.log(gaussian_bonus(discount, NODES, steps))
+    return _on_grid(gaussian_bonus(discount, np.exp2(NODES), steps))
