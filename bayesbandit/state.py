@@ -102,7 +102,7 @@ class State(Record):
 
     def learn(self, rows: Rows, rng: Random) -> Self:
         """Learn from any number of equally recent rows, on the live path."""
-        count = np.broadcast_to(rows.count, rows.arm.shape).sum()
+        count = rows.total
         aged = self._aged(count, rng)
         state = self.replace(memory=aged.memory)
         if self.memory is not None:

@@ -24,7 +24,16 @@ def by_lane(arm: Array, n_arms: int) -> ByArm:
 
 def in_one_lane(arm: Array, n_arms: int) -> ByArm:
     """Sum by arm where all rows are in one lane."""
-    return lambda x: np.bincount(arm, np.broadcast_to(x, arm.shape), n_arms)[:, None]
+
+    def by_arm(x: Array) -> Array:
+        sums = (
+            np.bincount(arm, x, n_arms)
+            if getattr(x, "ndim", 0)
+            else x * np.bincount(arm, None, n_arms)
+        )
+        return sums[:, None]
+
+    return by_arm
 
 
 class Evidence(Record, ABC):
@@ -80,7 +89,7 @@ class Moments(Evidence):
     def of(cls, rows: Rows, by_arm: ByArm) -> Self:
         count = by_arm(rows.weight)
         mean = share(by_arm(rows.weight * rows.reward), count)
-        if mean.shape[1] == len(rows.arm):  # one row in each lane
+        if np.shape(mean)[1:] == np.shape(rows.arm):  # one row in each lane
             return cls(count, mean, 0.0)
         return cls(count, mean, by_arm(rows.weight * (rows.reward - mean[rows.arm, 0]) ** 2))
 
@@ -88,7 +97,7 @@ class Moments(Evidence):
         count, gap = self.count + other.count, other.mean - self.mean
         step = share(other.count, count) * gap
         scatter = self.scatter + other.scatter + self.count * step * gap
-        return type(self)(count, self.mean + step, namespace(scatter).maximum(scatter, 0))
+        return type(self)(count, self.mean + step, scatter * (scatter > 0))
 
     def __mul__(self, factor: Array) -> Self:
         return type(self)(self.count * factor, self.mean, self.scatter * factor)
@@ -96,7 +105,7 @@ class Moments(Evidence):
 
 def share(part: Array, whole: Array) -> Array:
     """Divide, where `part` is 0 whenever `whole` is."""
-    return part / namespace(whole).where(whole == 0, 1, whole)
+    return part / (whole + (whole == 0))
 
 
 class ArmPosterior(Posterior):

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
+
 from bayesbandit.numerics import special
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.random import Random
@@ -156,7 +158,7 @@ class NormalValues(Values):
     independent = True
 
     def draw(self, *shape: int) -> Array:
-        return self.loc + self.scale * self.rng.normal(*shape, len(self.loc))
+        return self.loc + self.scale * self.rng.normal(*shape, *np.shape(self.loc)[:-1])
 
     @property
     def mean(self) -> Array:
@@ -192,7 +194,7 @@ class StudentValues(Values):
     def draw(self, *shape: int) -> Array:
         half = self.df / 2
         stretch = self.rng.xp.sqrt(half) / self.rng.xp.sqrt(self.rng.gamma(half, *shape))
-        return self.loc + self.scale * stretch * self.rng.normal(*shape, len(self.loc))
+        return self.loc + self.scale * stretch * self.rng.normal(*shape, *np.shape(self.loc)[:-1])
 
     @property
     def mean(self) -> Array:

@@ -14,7 +14,8 @@ from bayesbandit.inference.route import Inference
 from bayesbandit.live import deciding, saving
 from bayesbandit.live.arms import Arms, Label, as_label
 from bayesbandit.live.deciding import Decision, Request
-from bayesbandit.live.feedback import check_rewards, read_rows
+from bayesbandit.live.feedback import check_rewards, plain_row, read_rows
+from bayesbandit.live.holder import Holder
 from bayesbandit.live.inputs import Features, whole_number
 from bayesbandit.live.reports import Reports
 from bayesbandit.live.rules import Recipe
@@ -26,7 +27,7 @@ from bayesbandit.policies.policy import Policy
 from bayesbandit.state import State
 
 
-class Bandit(Reports):
+class Bandit(Holder, Reports):
     """Chooses arms and learns from their rewards. It may be shared between threads.
 
     Parameters
@@ -124,11 +125,14 @@ class Bandit(Reports):
         among
             The labels that may be chosen: one collection, or one for each row.
         """
+        if context is n is among is None:
+            with self._stream.lock:
+                if stepper := self._stepper or self._new_stepper():
+                    return self._base.arms.labels[stepper.choose()]
         now, request = self._request(context, n, among)
         if request.n is None:
-            return now.arms.on_offer[
-                now.state.choose(self._stream.random, request.context, request.mask)[0]
-            ]
+            position = now.state.choose(self._stream.random, request.context, request.mask)
+            return now.arms.on_offer[position.item()]
         return now.arms.array[deciding.choose(now.state, request, self._stream.generator)]
 
     def decide(self, context: Any = None, *, n: int | None = None, among: Any = None) -> Decision:
@@ -179,6 +183,13 @@ class Bandit(Reports):
             How many times a row counts.
         """
         with self._stream.lock:
+            if (
+                context is trials is weight is None
+                and (row := plain_row(self._base.arms, self._base.rules, arm, reward))
+                and (stepper := self._stepper or self._new_stepper())
+            ):
+                stepper.update(*row)
+                return
             now = self._now
             checked, features = now.features.read(context)
             rows = read_rows(now.arms, now.rules, arm, reward, checked, trials, weight)
@@ -210,9 +221,7 @@ class Bandit(Reports):
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the bandit to one file for `load`. An existing file is replaced only whole."""
-        with self._stream.lock:
-            now, stream = self._now, copy.copy(self._stream)
-        saving.save(now, stream, path)
+        saving.save(*self._frozen(), path)
 
     def agent(self, steps: int = 10_000) -> Agent:
         """Return the bandit as pure functions. A route that stores rows has room for `steps`."""
@@ -235,21 +244,6 @@ class Bandit(Reports):
     def _request(self, context: Any, n: Any, among: Any) -> tuple[Snapshot, Request]:
         now, checked = self._read(context)
         return now, Request.parse(now.arms, checked, n, among)
-
-    @classmethod
-    def _of(cls, now: Snapshot, stream: Stream) -> Self:
-        bandit = object.__new__(cls)
-        bandit._now, bandit._stream = now, stream
-        return bandit
-
-    def __copy__(self) -> Self:
-        return self._of(self._now, copy.copy(self._stream))
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        return self.__copy__()  # a snapshot never changes, so it can be shared
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._of, (self._now._replace(window=self._now.window.joined()), self._stream)
 
     def __repr__(self) -> str:
         seen, policy = self.state.seen[0], self.policy

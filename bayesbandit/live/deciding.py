@@ -14,7 +14,7 @@ from bayesbandit.state import State
 CELLS = 2**13  # arms x decisions at a time: the scores stay in cache, and a sample of each fits
 DRAWS_ONCE = 20_000  # decisions behind `probabilities`: a standard error of at most 0.0036
 DRAWS_OFTEN = 2_000  # behind `decide`, and each of many rows: at most 0.011
-# The share of `decide` that is spread evenly, so that an arm which the estimate missed can be drawn.
+# The share of `decide` that is spread evenly, so that an arm the estimate missed can be drawn.
 UNIFORM_SHARE = 0.005
 
 
@@ -71,7 +71,7 @@ class Request:
 
 
 def _mask(arms: Arms, among: Any) -> tuple[np.ndarray, int | None]:
-    """Return which arms are allowed (arms, sets), and the number of sets if there is one per row."""
+    """Return which arms are allowed (arms, sets), and the number of sets if each row has one."""
     sets = [among] if isinstance(among, str) or not np.iterable(among) else list(among)
     per_row = bool(sets) and all(np.iterable(s) and not isinstance(s, str) for s in sets)
     sets = [list(s) for s in sets] if per_row else [sets]

@@ -5,16 +5,33 @@ from typing import Any
 import numpy as np
 
 from bayesbandit.live.arms import Arms
-from bayesbandit.live.inputs import LARGEST_COUNT, Context, common_length, numbers
+from bayesbandit.live.inputs import LARGEST, LARGEST_COUNT, Context, common_length, numbers
 from bayesbandit.live.rules import Rules
 from bayesbandit.model.rows import Rows
 from bayesbandit.model.support import Support
+
+# Types whose checks need no NumPy call.
+LABELS = frozenset({str, int, np.str_, np.int64, np.int32})
+NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
+
+
+def plain_row(arms: Arms, rules: Rules, arm: Any, reward: Any) -> tuple[int, float] | None:
+    """Return an arm's index and a reward if they are one good row; `read_rows` judges the rest."""
+    index = arms.index.get(arm) if type(arm) in LABELS else None
+    if index is None or type(reward) not in NUMBERS:
+        return None
+    reward = float(reward) if type(reward) is not int or abs(reward) <= LARGEST else np.inf
+    if abs(reward) <= LARGEST and (rules.support is None or rules.support.holds_one(reward, index)):
+        return index, reward
+    return None
 
 
 def read_rows(
     arms: Arms, rules: Rules, arm: Any, reward: Any, context: Context, trials: Any, weight: Any
 ) -> Rows:
     """Check some rows, where one label or number serves them all. Rows that count 0 are dropped."""
+    if trials is weight is context.rows is None and (row := plain_row(arms, rules, arm, reward)):
+        return Rows(np.array(row[:1]), np.array(row[1:]), context.columns)
     one_arm = isinstance(arm, str) or not np.iterable(arm)
     given = {
         "arm": np.asarray(arms.find(np.asarray(arm, object).item()))

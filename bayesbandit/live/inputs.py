@@ -30,9 +30,11 @@ def numbers(name: str, given: Any, low: float = -LARGEST, high: float = LARGEST)
         array = array.astype(float, copy=False)
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"{name} must be numbers in rows of one length: {error}.") from None
-    if np.ma.isMaskedArray(given):
+    if isinstance(given, np.ma.MaskedArray):
         array = np.where(np.ma.getmaskarray(given), np.nan, array)
-    if array.size and not (low <= array.min() and array.max() <= high):
+    # The sum of squares is the quickest proof that every number is finite and small.
+    small = low == -high and np.vdot(flat := array.ravel("K"), flat) <= high**2
+    if not small and array.size and not (low <= array.min() and array.max() <= high):
         rows = np.atleast_2d(array) if name == "context" else np.atleast_1d(array)
         place = tuple(np.argwhere(~((low <= rows) & (rows <= high)))[0])
         raise ValueError(
@@ -100,8 +102,9 @@ class Features:
         if given is None:
             raise ValueError(f"This bandit needs a context of {self.count} features.")
         names = _names_of(given)
-        array = numbers("context", list(given.values()) if isinstance(given, Mapping) else given)
-        array = array.T if isinstance(given, Mapping) else array
+        if names and isinstance(given, Mapping):
+            given = np.array(list(given.values()), object).T
+        array = numbers("context", given)
         if array.size == 0 and array.ndim == 1:
             array = array.reshape(0, self.count)
         if names and self.names and names != self.names:

@@ -17,7 +17,7 @@ from bayesbandit.live.inputs import Features
 from bayesbandit.live.rules import Recipe, Rules, apply, examine
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.live.stream import Stream
-from bayesbandit.live.window import Window
+from bayesbandit.live.window import restored
 from bayesbandit.model.contract import Checked
 from bayesbandit.model.rows import Rows
 from bayesbandit.model.witness import check_same, witness
@@ -96,7 +96,7 @@ def load(
     fresh = Snapshot.under(rules, recipe, arms, features)
     state = fresh.state.replace(**_restored(_learned(fresh.state), _section(arrays, "state")))
     recent = _section(arrays, "window")
-    window = Window(Rows(**recent) if recent else None, None, 1, document["rows"])
+    window = restored(Rows(**recent) if recent else None, document["rows"])
     return fresh._replace(state=state, window=window, version=document["updates"]), stream
 
 

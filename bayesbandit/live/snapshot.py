@@ -65,8 +65,8 @@ class Snapshot(NamedTuple):
         kinds = [type(family_of(state.posterior)) for state in (old, new)]
         if "conjugate" in (old.posterior.route, new.posterior.route) and kinds[0] is not kinds[1]:
             raise ValueError(
-                "With this arm the model is of another family, which cannot use the statistics kept "
-                "so far. Build a new bandit and update it from the log."
+                "With this arm the model is of another family, which cannot use the statistics "
+                "kept so far. Build a new bandit and update it from the log."
             )
         state = new.replace(
             posterior=new.posterior.inherit(family_of(old.posterior), rng),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesbandit.live.inputs import whole_number
-from bayesbandit.numerics.random import NumpyRandom
+from bayesbandit.numerics.random import NumpyRandom, ScalarRandom
 
 _streams: "weakref.WeakSet[Stream]" = weakref.WeakSet()
 
@@ -19,8 +19,10 @@ class Stream:
 
     Attributes
     ----------
-    generator, random
+    generator, random, scalar
         For decisions.
+    spare
+        Empty, or each arm's unused posterior draws: None if it has had none since its update.
     lock
         Held for each change to the bandit.
     """
@@ -30,13 +32,17 @@ class Stream:
         self.lock = threading.RLock()
         self._restart()
         if seed is not None and position is not None:
-            self.generator.bit_generator.state = position
+            self.generator.bit_generator.state = position["generator"]
+            self.spare = position["spare"]
         _streams.add(self)
 
     @property
     def position(self) -> dict[str, Any] | None:
         """What continues a seeded stream."""
-        return None if self.seed is None else dict(self.generator.bit_generator.state)
+        if self.seed is None:
+            return None
+        spare = [None if own is None else list(map(float, own)) for own in self.spare]
+        return {"generator": self.generator.bit_generator.state, "spare": spare}
 
     def aside(self, version: int) -> NumpyRandom:
         """Return draws that follow from the seed and `version`, and leave the decisions alone.
@@ -49,7 +55,8 @@ class Stream:
         sequence = np.random.SeedSequence(self.seed)
         self._entropy = sequence.entropy
         self.generator = np.random.Generator(np.random.PCG64(sequence))
-        self.random = NumpyRandom(self.generator)
+        self.random, self.scalar = NumpyRandom(self.generator), ScalarRandom(self.generator)
+        self.spare: list[Any] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stream, (self.seed, self.position)

@@ -1,51 +1,63 @@
 """The most recent rows, kept for checks of the model."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesbandit.model.rows import Rows
 
 KEPT = 2000  # enough to see a misfit, and few enough for a predictive draw of each
-PARTS = 256  # updates that are chained before they are joined, well below the recursion limit
 
 
 class Window(NamedTuple):
-    """An immutable chain of batches, newest first, so that adding one takes constant time.
+    """Immutable chains of batches, so that adding one takes constant time.
 
     Attributes
     ----------
-    total
-        The rows ever added.
+    filling, full
+        Each is None or (newest batch, the rest). `filling` becomes `full` when it has `KEPT` rows.
+    held, total
+        The rows in `filling`, and the rows ever added.
     """
 
-    newest: Rows | None = None
-    older: "Window | None" = None
-    parts: int = 0
+    filling: Any = None
+    full: Any = None
+    held: int = 0
     total: int = 0
 
     def plus(self, rows: Rows, total: int | None = None) -> "Window":
-        """Add a batch, which may be the end of `total` rows. Its arrays are copied."""
-        total = self.total + (len(rows.arm) if total is None else total)
-        window = Window(_joined([rows[-KEPT:]]), self, self.parts + 1, total)
-        return window if window.parts < PARTS else window.joined()
-
-    def joined(self) -> "Window":
-        """Return the same window as one batch."""
-        return Window(self.rows(), None, 1, self.total)
+        """Add a copy of a batch, which may be the end of `total` rows."""
+        n = len(rows.arm)
+        chain = rows.each(lambda column: column[..., -KEPT:].copy()), self.filling
+        total = self.total + (n if total is None else total)
+        if self.held + n < KEPT:
+            return Window(chain, self.full, self.held + n, total)
+        return Window(None, chain, 0, total)
 
     def rows(self) -> Rows | None:
         """Return up to `KEPT` rows, oldest first, with trials and a weight for each."""
-        batches, link = [], self
-        while link is not None and link.newest is not None:
-            batches.append(link.newest)
-            link = link.older  # type: ignore[assignment]
-        return _joined(batches[::-1])[-KEPT:] if batches else None
+        batches = list(self._batches())[::-1]
+        if not batches:
+            return None
+
+        def column(name: str) -> np.ndarray:
+            return np.concatenate([np.full(len(b.arm), getattr(b, name)) for b in batches])
+
+        context = None if batches[0].context is None else np.hstack([b.context for b in batches])
+        rows = Rows(column("arm"), column("reward"), context, column("trials"), column("weight"))
+        return rows[-KEPT:]
+
+    def _batches(self) -> Iterator[Rows]:
+        for chain in (self.filling, self.full):
+            while chain is not None:
+                batch, chain = chain
+                yield batch
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restored, (self.rows(), self.total)  # a long chain would overflow pickle's stack
 
 
-def _joined(batches: list[Rows]) -> Rows:
-    def column(name: str) -> np.ndarray:
-        return np.concatenate([np.broadcast_to(getattr(b, name), b.arm.shape) for b in batches])
-
-    context = None if batches[0].context is None else np.hstack([b.context for b in batches])
-    return Rows(column("arm"), column("reward"), context, column("trials"), column("weight"))
+def restored(rows: Rows | None, total: int) -> Window:
+    """Return the window that gave `rows`."""
+    return Window() if rows is None else Window().plus(rows, total)

@@ -1,9 +1,8 @@
 """Observations as the posteriors receive them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Self
 
-import jax
 import numpy as np
 
 from bayesbandit.numerics.arrays import Array, Record
@@ -35,9 +34,23 @@ class Rows(Record):
         """How many observations each row stands for."""
         return self.weight * self.trials
 
+    @property
+    def total(self) -> float:
+        """How many observations all the rows stand for."""
+        count = self.count
+        return count.sum() if getattr(count, "ndim", 0) else count * len(self.arm)
+
     def __getitem__(self, index: Array) -> Self:
-        """Take some rows, by a slice or an array."""
-        return jax.tree.map(lambda x: x[..., index] if np.ndim(x) else x, self)
+        """Take some rows, by a slice, a mask or their numbers."""
+        if isinstance(index, slice) or index.dtype == bool:
+            return self.each(lambda column: column[..., index])
+        # Callers' contexts lie row by row in memory, and whole rows are taken ten times faster.
+        return self.each(lambda column: column.T.take(index, axis=0).T)
+
+    def each(self, function: Callable[[Array], Array]) -> Self:
+        """Apply a function to every field that has an axis of rows."""
+        fields = self.arm, self.reward, self.context, self.trials, self.weight
+        return type(self)(*[function(x) if getattr(x, "ndim", 0) else x for x in fields])
 
     def by_arm(self) -> Iterator[Self]:
         """Give the rows of each arm that has any, in their order."""

@@ -42,6 +42,11 @@ class Support:
         inside = (self.lower[arm] <= reward) & (reward <= upper)
         return inside & (reward == np.floor(reward)) if self.integer else inside
 
+    def holds_one(self, reward: float, arm: int) -> bool:
+        """Say the same of one row of one trial, without NumPy's overhead."""
+        inside = self.lower.item(arm) <= reward <= self.upper.item(arm)
+        return inside and (not self.integer or reward.is_integer())
+
     def describe(self, arm: int, trials: float = 1.0) -> str:
         """Say in words which rewards are possible."""
         lower, upper = self.lower[arm], self.upper[arm] * (trials if self.per_trial else 1)

@@ -7,6 +7,8 @@ import numpy as np
 
 from bayesbandit.numerics.arrays import Array
 
+TINY = float(np.finfo(float).tiny)
+
 
 class Random(ABC):
     """Independent draws for each lane. Every call gives new ones.
@@ -75,7 +77,7 @@ class NumpyRandom(Random):
         self.sample_size = sample_size
 
     def uniform(self, *shape: int) -> Array:
-        return self.generator.uniform(np.finfo(float).tiny, 1.0, (*shape, self.lanes))
+        return self.generator.uniform(TINY, 1.0, (*shape, self.lanes))
 
     def normal(self, *shape: int) -> Array:
         return self.generator.standard_normal((*shape, self.lanes))
@@ -86,10 +88,17 @@ class NumpyRandom(Random):
         raised = self.generator.standard_gamma(a + 1, size)
         return np.log(raised) - self.generator.standard_exponential(size) / a
 
+    def gamma(self, a: Array, *shape: int) -> Array:
+        return self.generator.standard_gamma(a, (*shape, *a.shape[:-1], self.lanes)) + TINY
+
     def beta(self, a: Array, b: Array, *shape: int) -> Array:
         return self.generator.beta(a, b, (*shape, *a.shape[:-1], self.lanes))
 
     def argmax(self, scores: Array) -> Array:
+        if self.lanes == 1:  # the usual live decision, in three calls
+            best = scores.argmax(0)
+            if np.count_nonzero(scores == scores.item(best.item())) == 1:
+                return best
         tied = scores == defined(scores.max(0))
         if scores.shape[1] == self.lanes == np.count_nonzero(tied):
             return tied.argmax(0)
@@ -98,6 +107,19 @@ class NumpyRandom(Random):
 
     def key_data(self) -> Array:
         return self.generator.integers(2**32, size=(self.lanes, 2), dtype=np.uint32)
+
+
+class ScalarRandom(NumpyRandom):
+    """For parameters that are Python floats: a draw is a float, or an array with no lanes."""
+
+    def normal(self, *shape: int) -> Array:
+        return self.generator.standard_normal(shape or None)
+
+    def gamma(self, a: Array, *shape: int) -> Array:
+        return self.generator.standard_gamma(a, shape or None) + TINY
+
+    def beta(self, a: Array, b: Array, *shape: int) -> Array:
+        return self.generator.beta(a, b, shape or None)
 
 
 def defined(scores: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.linalg import lapack
 
 from bayesbandit.model.model import Model
 from bayesbandit.model.outline import Outline
@@ -16,6 +17,7 @@ from bayesbandit.numerics.arrays import Array, Record, namespace, static
 from bayesbandit.numerics.host import compiled, over_lanes
 
 LARGEST_TABLE = 2**25  # elements: 256 MB in float64
+CACHED = 2**15  # elements that fit in a core's cache
 CHUNK = 2**22  # elements of features that are held at once
 
 
@@ -145,10 +147,9 @@ def design_of(outline: Outline, weights: tuple[str, ...], *, of_value: bool) -> 
 def _weighted(rows: Rows) -> Array:
     """Stack the context, ones and the rewards, with each row scaled by the root of its weight."""
     xp = namespace(rows.reward)
-    tail = xp.stack([xp.ones_like(rows.reward), rows.reward])
-    return rows.weight**0.5 * (
-        tail if rows.context is None else xp.concatenate([rows.context, tail])
-    )
+    parts = [xp.ones((1, len(rows.reward)), rows.reward.dtype), rows.reward[None]]
+    data = xp.concatenate(parts if rows.context is None else [rows.context, *parts])
+    return data if type(rows.weight) is float and rows.weight == 1 else data * rows.weight**0.5
 
 
 def _with_target(terms: Array, reward: Array) -> Array:
@@ -157,4 +158,9 @@ def _with_target(terms: Array, reward: Array) -> Array:
 
 def _triangle(columns: Array) -> Array:
     """Return at most a square of columns with the same sums of products."""
-    return np.linalg.qr(columns.T, mode="r").T
+    rows, width = columns.T, len(columns)
+    step = max(CACHED // width, 4 * width)
+    if len(rows) > step:  # factor blocks that stay in cache, and then their triangles
+        blocks = (lapack.dgeqrf(rows[i : i + step])[0][:width] for i in range(0, len(rows), step))
+        return _triangle(np.vstack([np.triu(block) for block in blocks]).T)
+    return np.linalg.qr(rows, mode="r").T
