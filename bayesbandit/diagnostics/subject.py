@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesbandit.inference.average import NO_POSTERIOR
 from bayesbandit.inference.posterior import Posterior
 from bayesbandit.model.model import Model
 from bayesbandit.model.rows import Rows
@@ -44,3 +45,9 @@ class Subject:
     def arms(self) -> list[str | int]:
         """The labels of the arms on offer."""
         return [self.labels[index] for index in self.offered]
+
+    def require_model(self) -> Model:
+        """Return the model, or raise for `Average`."""
+        if self.model is None:
+            raise ValueError(NO_POSTERIOR)
+        return self.model

@@ -1,19 +1,29 @@
 """The methods of `Bandit` that look at its posterior and change nothing."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from bayesbandit.diagnostics import summary
+from bayesbandit.diagnostics.diagnose import diagnose
+from bayesbandit.diagnostics.findings import Diagnosis
+from bayesbandit.diagnostics.observations import filled
+from bayesbandit.diagnostics.prior_check import PriorCheck
 from bayesbandit.diagnostics.subject import Subject
+from bayesbandit.live.feedback import read_rows
 from bayesbandit.live.inputs import Context, whole_number
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.live.stream import Stream
+from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.settings import in_range
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
     from xarray import DataTree
+
+LOG_COLUMNS = ("arm", "reward", "context", "trials", "weight")
 
 
 class Reports:
@@ -79,11 +89,89 @@ class Reports:
             subject, summary.values_of(subject, columns, generator), max_loss
         )
 
-    def to_arviz(self, context: Any = None) -> "DataTree":
-        """Return the posterior for ArviZ, with every latent site and `value`, by `arm`."""
+    def to_arviz(self, context: Any = None, *, log: Any = None) -> "DataTree":
+        """Return the posterior, the prior, their predictions and the rewards, for ArviZ.
+
+        Only NUTS gives several chains. Other draws form one, so that they get no R-hat.
+
+        Parameters
+        ----------
+        context
+            The row at which `value` is taken: by default the rows' mean, or ones before any row.
+        log
+            Rows to use in place of the last 2,000: a dict of the arguments of `update`, or a
+            DataFrame with such columns and one for each named feature.
+
+        Examples
+        --------
+        >>> import bayesbandit as bb
+        >>> bandit = bb.Bandit(["a", "b"], bb.models.beta_bernoulli)
+        >>> bandit.to_arviz().posterior["value"].dims
+        ('chain', 'draw', 'arm')
+        """
         from bayesbandit.diagnostics.export import to_arviz
 
-        return to_arviz(*self._look(context))
+        return to_arviz(*self._examine(context, log))
+
+    def diagnose(self, *, log: Any = None) -> Diagnosis:
+        """Check the computation, the prior, the fit and drift, on the last 2,000 rows or on `log`.
+
+        Returns
+        -------
+        Diagnosis
+            With `ok`, and `findings` that each have a `check`, a `message` and a `remedy`.
+
+        Examples
+        --------
+        >>> import bayesbandit as bb
+        >>> bandit = bb.Bandit(["a", "b"], bb.models.beta_bernoulli, prior={"a": 500, "b": 500})
+        >>> bandit.update(["a", "b"], [30, 60], trials=1000)
+        >>> [problem.check for problem in bandit.diagnose().problems]
+        ['prior conflict']
+        """
+        subject, rows, _, generator = self._examine(None, log)
+        return diagnose(subject, rows, generator)
+
+    def check_prior(self, context: Any = None) -> PriorCheck:
+        """Say what rewards, values and gaps between arms the prior implies. Rewards are ignored.
+
+        The context is all ones unless given.
+
+        Examples
+        --------
+        >>> import bayesbandit as bb
+        >>> implied = bb.Bandit(2, bb.models.beta_bernoulli, seed=0).check_prior()
+        >>> implied.table.loc["gap", "median"].round(1).item()
+        0.3
+        """
+        subject, _, columns, generator = self._examine(context, None)
+        return PriorCheck.of(subject, columns, generator)
+
+    def plot(self, kind: str = "values", context: Any = None, *, log: Any = None) -> "Figure":
+        """Return a Matplotlib figure. `context` and `log` are as in `to_arviz`.
+
+        Parameters
+        ----------
+        kind
+            "values": each arm's posterior value. "prior": the prior against the posterior.
+            "history": the chance of being best and the allocation over time. "predictive": the
+            rewards against those that the posterior predicts.
+        """
+        from bayesbandit.diagnostics.plots import plot
+
+        return plot(kind, *self._examine(context, log))
+
+    def _examine(
+        self, context: Any, log: Any
+    ) -> tuple[Subject, Rows | None, np.ndarray | None, np.random.Generator]:
+        """Return what `_look` does and the rows to check, where the context may be left open."""
+        now, columns = self._now, None
+        if context is not None:
+            columns = self._look(context)[1]
+            now = now._replace(features=self._now.features)
+        subject = now.subject()
+        rows = subject.recent() if log is None else _read_log(now, log)
+        return subject, rows, columns, self._stream.aside(now.version).generator
 
     def _look(self, context: Any) -> tuple[Subject, np.ndarray | None, np.random.Generator]:
         """Return the bandit as it is now, one checked row of context, and draws for a report."""
@@ -102,3 +190,24 @@ class Reports:
             if self._now.features.names is None:
                 self._now = self._now._replace(features=features)
         return self._read(context)
+
+
+def _read_log(now: Snapshot, log: Any) -> Rows:
+    """Check a log as `update` would."""
+    if isinstance(log, Mapping):
+        names = list(log)
+        if unknown := [name for name in names if name not in LOG_COLUMNS]:
+            raise ValueError(f"log has {unknown[0]!r}. It may have {', '.join(LOG_COLUMNS)}.")
+    elif hasattr(log, "columns"):
+        names = list(log.columns)
+    else:
+        raise TypeError(f"log must be a dict or a DataFrame, not a {type(log).__name__}.")
+    features = [] if "context" in names else list(now.features.names or ())
+    if missing := [name for name in ("arm", "reward", *features) if name not in names]:
+        raise ValueError(f"log lacks {missing[0]!r}. It has {names}.")
+    arm, reward, context, trials, weight = (log[k] if k in names else None for k in LOG_COLUMNS)
+    checked, _ = now.features.read(log[features] if features else context)
+    rows = read_rows(now.arms, now.rules, arm, reward, checked, trials, weight)
+    if not len(rows.arm):
+        raise ValueError("log has no rows. Leave it out to use the most recent ones.")
+    return filled(rows)

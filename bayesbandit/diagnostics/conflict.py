@@ -1,0 +1,116 @@
+"""Did the prior think the data nearly impossible?"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bayesbandit.diagnostics import predictive, text
+from bayesbandit.diagnostics.findings import Finding
+from bayesbandit.diagnostics.observations import by_arm
+from bayesbandit.diagnostics.subject import Subject
+from bayesbandit.model.rows import Rows
+from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.random import NumpyRandom
+
+MOST_DRAWS, FEWEST_DRAWS, BUDGET = 2000, 200, 4_000_000  # of the prior, and numbers in all of them
+POSTERIOR_DRAWS = 100  # a median to within an eighth of the posterior's sd
+REPLICATES = 500
+FEWEST_REWARDS = 5  # the mean of fewer says more of the likelihood's tails than of the prior
+TAIL, FEWEST_IN_TAIL = 0.025, 20  # the draws from which a tail is extended
+LIGHTEST_TAIL = 0.15  # the Pareto index that a normal distribution shows there
+# Nearer than this many sd is no conflict, so a flat prior has none with a rate near its edge.
+FAR = 4.0
+ONE_SD = 0.841  # the normal quantile
+# The chances of a false alarm, for all arms together. Values decide, so they get the most.
+VALUE_LEVEL, REWARD_LEVEL, LATENT_LEVEL = 0.01, 0.005, 0.001
+REMEDY = (
+    "Check the units of the rewards and of the prior's settings. Move or widen the prior, see what "
+    "it implies with check_prior(), and update a new bandit from the log."
+)
+
+
+def surprise(draws: Array, seen: Array) -> Array:
+    """Return two-sided p-values of `seen` (m,) among `draws` (n, m), or 1 where it is not far out.
+
+    Beyond the draws the tail is taken to be Pareto's, which is heavier than most. With the index
+    estimated from j draws as k, a log excess above x has the chance (1 + x / (j k))^-j.
+    """
+    n, ordered = len(draws), np.sort(draws, axis=0)
+    median, j = ordered[n // 2], max(FEWEST_IN_TAIL, int(TAIL * n))
+    with np.errstate(all="ignore"):
+        side = np.where(seen > median, ordered - median, median - ordered[::-1])
+        distance, start = abs(seen - median), side[-j - 1]
+        k = np.maximum(np.log(side[-j:] / start).mean(0), LIGHTEST_TAIL)
+        p = 2 * j / n * (1 + np.log(distance / start) / (j * k)) ** -j
+        far = (distance > np.maximum(start, FAR * side[int(ONE_SD * n)])) & np.isfinite(p)
+    return np.where(far, p, 1.0)
+
+
+def discoveries(p: Array, level: float) -> Array:
+    """Return the positions that Benjamini and Hochberg's rule rejects, lowest first."""
+    order = np.argsort(p, kind="stable")
+    passed = np.flatnonzero(p[order] <= level * np.arange(1, len(p) + 1) / max(len(p), 1))
+    return order[: passed.max(initial=-1) + 1]
+
+
+def check(
+    subject: Subject, rows: Rows, context: Array | None, generator: np.random.Generator
+) -> Iterator[Finding]:
+    """Look for the mean rewards, then the values, then the latents, in the prior's far tails."""
+    for level, what, arms, draws, seen in _comparisons(subject, rows, context, generator):
+        found = discoveries(surprise(draws, seen), level)
+        if not len(found):
+            continue
+        i = found[0]
+        at, low, high = text.numbers(seen[i], *np.nanquantile(draws[:, i], [0.025, 0.975]))
+        labels = tuple(dict.fromkeys(subject.labels[arm] for arm in arms[found] if arm >= 0))
+        whose = f" of arm {labels[0]!r}" if labels else ""
+        others = f" The same holds for {text.listed(labels[1:])}." if labels[1:] else ""
+        message = (
+            f"The prior conflicts with the data: {what[i]}{whose} is about {at}, where the prior "
+            f"expected {low} to {high} with a chance of 95%.{others}"
+        )
+        yield Finding("prior conflict", message, REMEDY, labels)
+        return
+
+
+def _comparisons(
+    subject: Subject, rows: Rows, context: Array | None, generator: np.random.Generator
+) -> Iterator[tuple[float, list[str], Array, Array, Array]]:
+    """Give a level and, for m quantities, their names, arms (or -1), prior draws and estimates."""
+    model, posterior = subject.model, subject.state.posterior
+    assert model is not None and subject.support is not None
+    n = int(np.clip(BUDGET // predictive.size(model), FEWEST_DRAWS, MOST_DRAWS))
+    prior = predictive.draw(subject.prior, n, generator)
+
+    # A prior too firm for the posterior to leave shows only in the rewards.
+    arms, arm = np.unique(rows.arm, return_inverse=True)
+    counts = np.bincount(arm, rows.trials)
+    if (enough := counts >= FEWEST_REWARDS).any():
+        some = {name: x[..., :REPLICATES] for name, x in prior.items()}
+        if (replicates := predictive.replicate(model, some, rows, generator)) is not None:
+            sums = by_arm(arm, replicates, len(arms))
+            if subject.support.integer:  # ties would pass for the end of the distribution
+                jittered = sums + generator.uniform(-0.5, 0.5, sums.shape)
+                sums = np.where(sums == sums.min(0), sums, jittered)
+            means, seen = (
+                (sums / counts)[:, enough],
+                (np.bincount(arm, rows.reward) / counts)[enough],
+            )
+            yield REWARD_LEVEL, ["the mean reward"] * len(seen), arms[enough], means, seen
+
+    tried = subject.offered[posterior.count[subject.offered, 0] > 0]
+    rng = NumpyRandom(generator)
+    before = subject.prior.values(context, rng).draw(n)[:, tried, 0]
+    after = np.median(posterior.values(context, rng).draw(POSTERIOR_DRAWS)[:, tried, 0], axis=0)
+    yield VALUE_LEVEL, ["the value"] * len(tried), tried, before, after
+
+    names, owners, columns, medians = [], [], [], []
+    for name, x in predictive.draw(posterior, POSTERIOR_DRAWS, generator).items():
+        copies = ... if model.joint else tried
+        medians.append(np.median(x[copies], axis=-1).ravel())
+        columns.append(prior[name][copies].reshape(-1, n))
+        names += [f"the latent {name!r}"] * len(medians[-1])
+        each = [-1] if model.joint else tried
+        owners.append(np.repeat(each, len(medians[-1]) // max(len(each), 1)))
+    yield LATENT_LEVEL, names, np.hstack(owners), np.vstack(columns).T, np.hstack(medians)
