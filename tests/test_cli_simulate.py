@@ -36,6 +36,14 @@ def test_options_choose_the_problem_and_the_policies(capsys, tmp_path):
     assert "<svg" in (tmp_path / "plot.svg").read_text()
 
 
+@pytest.mark.slow
+def test_problems_drawn_from_a_model(capsys):
+    options = "--env model --model beta_bernoulli --prior b=2 --arms 2 --policy uniform --steps 30"
+    assert main(["simulate", *options.split()]) == 0
+    # Two Beta(1, 2) draws differ by 4/15 on average, and half of the choices lose that.
+    assert regrets(capsys.readouterr().out)["uniform"] == pytest.approx(30 * 2 / 15, abs=0.3)
+
+
 def test_policies_are_found_by_name():
     assert make_policy("Epsilon_Greedy:0.25", 10).epsilon == 0.25
     policy = make_policy("bayes-ucb:c=2", 10)
