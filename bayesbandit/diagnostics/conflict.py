@@ -46,10 +46,10 @@ def surprise(draws: Array, seen: Array) -> Array:
     return np.where(far, p, 1.0)
 
 
-def discoveries(p: Array, level: float) -> Array:
+def discoveries(p: Array, level: float, tests: float) -> Array:
     """Return the positions that Benjamini and Hochberg's rule rejects, lowest first."""
     order = np.argsort(p, kind="stable")
-    passed = np.flatnonzero(p[order] <= level * np.arange(1, len(p) + 1) / max(len(p), 1))
+    passed = np.flatnonzero(p[order] <= level * np.arange(1, len(p) + 1) / tests)
     return order[: passed.max(initial=-1) + 1]
 
 
@@ -58,7 +58,9 @@ def check(
 ) -> Iterator[Finding]:
     """Look for the mean rewards, then the values, then the latents, in the prior's far tails."""
     for level, what, arms, draws, seen in _comparisons(subject, rows, context, generator):
-        found = discoveries(surprise(draws, seen), level)
+        # A policy gives its rows to the highest of all arms, so those without any count too.
+        tests = max(len(seen), 1) * len(subject.offered) / max(len(np.unique(arms)), 1)
+        found = discoveries(surprise(draws, seen), level, len(seen) if -1 in arms else tests)
         if not len(found):
             continue
         i = found[0]

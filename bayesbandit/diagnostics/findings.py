@@ -63,16 +63,16 @@ class Diagnosis:
         return not self.problems
 
     @property
-    def verdict(self) -> str:
-        """The outcome in a sentence."""
+    def overview(self) -> str:
+        """The outcome, and what it covers."""
         count = len(self.problems)
-        if count:
-            return f"{count} problem{'s' * (count > 1)} found."
-        return "No problem found." if self.checked else "Nothing could be checked."
+        if not (count or self.checked):
+            return "Nothing could be checked."
+        outcome = f"{count or 'No'} problem{'s' * (count > 1)} found."
+        return f"{outcome} Checked: {'; '.join(self.checked)}."
 
     def __bool__(self) -> bool:
         return self.ok
 
     def __repr__(self) -> str:
-        checked = f" Checked: {'; '.join(self.checked)}." if self.checked else ""
-        return "\n\n".join([textwrap.fill(self.verdict + checked, WIDTH), *map(str, self.findings)])
+        return "\n\n".join([textwrap.fill(self.overview, WIDTH), *map(str, self.findings)])
