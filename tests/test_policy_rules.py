@@ -132,6 +132,7 @@ def test_gradient_learns_a_linear_rule_without_a_model():
     assert optimal[0, 300:].mean() > 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "policy", [bb.Exp3(), bb.Softmax(), bb.Gradient(), bb.Gradient(baseline=False)], ids=str
 )
