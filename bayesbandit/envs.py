@@ -2,6 +2,7 @@
 
 from bayesbandit.numerics.reductions import pick
 from bayesbandit.simulation.contextual import Classification, Linear
+from bayesbandit.simulation.from_model import FromModel
 from bayesbandit.simulation.plain import Bernoulli, Gaussian, Testbed
 
-__all__ = ["Bernoulli", "Classification", "Gaussian", "Linear", "Testbed", "pick"]
+__all__ = ["Bernoulli", "Classification", "FromModel", "Gaussian", "Linear", "Testbed", "pick"]

@@ -1,5 +1,6 @@
 """A user's NumPyro function with its settings, ready to run inside compiled code."""
 
+import itertools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -137,7 +138,7 @@ class Model(Record):
 
     def trace(
         self,
-        latents: Mapping[str, Array] | None,
+        latents: Mapping[str, Array] | Array | None,
         arm: Array,
         context: Array | None = None,
         trials: Array = 1.0,
@@ -146,8 +147,9 @@ class Model(Record):
     ) -> Trace:
         """Run the function on one row: a scalar `arm` and `trials`, and `context` (features,).
 
-        In a per-arm model `latents` are those of this arm's copy. None stands for any valid
-        latents, or for any context. Call it while JAX traces, and `vmap` it over rows.
+        In a per-arm model `latents` are those of this arm's copy. A JAX key in their place draws
+        them from the prior, and None stands for any valid latents or any context. Call it while
+        JAX traces, and `vmap` it over rows.
         """
         row = None if context is None else context[None]
         return self.trace_rows(
@@ -156,7 +158,7 @@ class Model(Record):
 
     def trace_rows(
         self,
-        latents: Mapping[str, Array] | None,
+        latents: Mapping[str, Array] | Array | None,
         arm: Array,
         context: Array | None = None,
         trials: Array = 1.0,
@@ -165,7 +167,7 @@ class Model(Record):
         reward: Array | None = None,
     ) -> Trace:
         """Run the function on rows `arm` (rows,), all of one arm if the model is per-arm."""
-        program, jacobians = self.program, []
+        program, jacobians, drawn = self.program, [], itertools.count()
         reward = jnp.zeros(len(arm)) if reward is None else reward
         if context is None and program.n_features is not None:
             context = jnp.ones((len(arm), program.n_features))
@@ -189,6 +191,9 @@ class Model(Record):
             if latents is None:
                 like = jnp.zeros(site["fn"].shape(site["kwargs"]["sample_shape"]))
                 return support.feasible_like(like.astype(int) if is_discrete(support) else like)
+            if not isinstance(latents, Mapping):
+                key = jax.random.fold_in(latents, next(drawn))
+                return site["fn"].sample(key, site["kwargs"]["sample_shape"])
             if not unconstrained:
                 return latents[site["name"]]
             free, transform = latents[site["name"]], biject_to(support)
