@@ -166,8 +166,17 @@ def test_looking_does_not_change_a_seeded_stream():
     quiet, watched = clicks(), clicks()
     for step in range(30):
         watched.summary(), watched.should_stop(0.1), watched.probabilities()
-        assert (arm := quiet.choose()) == watched.choose()
+        arm = quiet.choose()
+        assert arm == watched.choose()
         quiet.update(arm, step % 2), watched.update(arm, step % 2)
+
+
+def test_a_seed_does_not_repeat_numpys_stream_of_the_same_seed():
+    bandit = bb.Bandit(1, bb.models.gaussian_known_sigma, prior=dict(mean=0, sd=1, sigma=1), seed=3)
+    assert (
+        stats.pearsonr(bandit.draws(200)[:, 0], np.random.default_rng(3).normal(size=200)).pvalue
+        > ALARM
+    )
 
 
 def test_stopping_waits_for_a_small_loss_and_for_finite_moments():

@@ -11,6 +11,8 @@ import numpy as np
 from bayesbandit.live.inputs import whole_number
 from bayesbandit.numerics.random import NumpyRandom, ScalarRandom
 
+# Users draw their rewards from default_rng(seed), and choices must not follow the same numbers.
+SALT = int.from_bytes(b"bandit")
 _streams: "weakref.WeakSet[Stream]" = weakref.WeakSet()
 
 
@@ -52,7 +54,7 @@ class Stream:
         return _Aside(self._entropy, version)
 
     def _restart(self) -> None:
-        sequence = np.random.SeedSequence(self.seed)
+        sequence = np.random.SeedSequence(self.seed, spawn_key=(SALT,))
         self._entropy = sequence.entropy
         self.generator = np.random.Generator(np.random.PCG64(sequence))
         self.random, self.scalar = NumpyRandom(self.generator), ScalarRandom(self.generator)
@@ -73,7 +75,7 @@ class _Aside(NumpyRandom):
     @cached_property
     def generator(self) -> np.random.Generator:  # type: ignore[override]
         entropy, version = self._source
-        return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(version,)))
+        return np.random.default_rng(np.random.SeedSequence(entropy, spawn_key=(SALT, version)))
 
 
 def _after_fork() -> None:

@@ -46,6 +46,10 @@ class Readout(Conjugate):
     def count(self) -> Array:
         return self.inner.count
 
+    @property
+    def needs_float64(self) -> bool:  # type: ignore[override]
+        return self.inner.needs_float64
+
     def describe(self) -> str:
         return self.inner.describe()
 

@@ -19,6 +19,9 @@ from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array, one_hot, static, widen
 from bayesbandit.numerics.random import Random
 
+# A row that narrows the prior by this factor leaves three of float32's seven digits.
+WIDEST_IN_FLOAT32 = 1e4
+
 
 class Regression(Conjugate):
     """Normal rewards whose mean is affine in Normal weights.
@@ -54,6 +57,13 @@ class Regression(Conjugate):
     @property
     def count(self) -> Array:
         return self.observations
+
+    @property
+    def needs_float64(self) -> bool:  # type: ignore[override]
+        arm = np.arange(len(self.count))
+        context = None if self.n_features is None else np.ones((self.n_features, len(arm)))
+        features = self.design.equations(Rows(arm, np.zeros(len(arm)), context))[:-1]
+        return not abs(features).max() * abs(self.weights.root).max() <= WIDEST_IN_FLOAT32
 
     @property
     def shape(self) -> Array:
