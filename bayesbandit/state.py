@@ -118,7 +118,8 @@ class State(Record):
 
     def _uniform_share(self, view: View) -> Array:
         """Return the share of decisions that the floor takes."""
-        return self.floor * (len(view.count) if view.mask is None else view.mask.sum(0))
+        allowed: Array = len(view.count) if view.mask is None else view.mask.sum(0)
+        return self.floor * allowed
 
     def _remember(self, rows: Rows, rng: Random) -> Any:
         if self.memory is None:

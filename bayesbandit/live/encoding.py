@@ -66,6 +66,6 @@ def _built_in(name: str) -> Any:
     """Return the built-in model, policy, route or autoguide of this name, if there is one."""
     if getattr(found := getattr(models, name, None), "__module__", None) == models.__name__:
         return found
-    found = getattr(bayesbandit if name in bayesbandit.__all__ else autoguide, name, None)
+    found = getattr(bayesbandit if name in dir(bayesbandit) else autoguide, name, None)
     kinds = (Policy, Inference, Average, autoguide.AutoGuide)
     return found if isinstance(found, type) and issubclass(found, kinds) else None

@@ -32,7 +32,7 @@ def save(now: Snapshot, stream: Stream, path: str | PathLike[str]) -> None:
     recipe, arms, rules = now.recipe, now.arms, now.rules
     model, prior = recipe.model, dict(recipe.prior)
     if isinstance(model, functools.partial) and not model.args and "own" not in _part(model.func):
-        model, prior = model.func, model.keywords | prior
+        prior, model = model.keywords | prior, model.func
     try:
         settings = {"prior": encode(prior), "settings": encode(list(arms.settings))}
     except OwnCodeError as error:
@@ -120,9 +120,8 @@ def _restored(fresh: Any, saved: Mapping[str, np.ndarray]) -> Any:
         raise ValueError(
             f"The saved state does not fit this model, route and policy: see {odd[0]}."
         )
-    return tree.unflatten(
-        saved[k] if isinstance(v, np.ndarray) else saved[k].item() for k, v in names.items()
-    )
+    arrays = (saved[k] if isinstance(v, np.ndarray) else saved[k].item() for k, v in names.items())
+    return jax.tree.unflatten(tree, arrays)
 
 
 def _part(thing: Any) -> dict[str, Any]:

@@ -127,9 +127,9 @@ class Snapshot(NamedTuple):
         names = {self.features.names, other.features.names} - {None}
         if len(names) > 1:
             raise ValueError(f"{name} has other features, or has them in another order.")
-        mine, theirs = self.rules.model, other.rules.model
-        same = jax.tree.structure(mine) == jax.tree.structure(theirs)
-        if not (same and jax.tree.all(jax.tree.map(np.array_equal, mine, theirs))):
+        models: list[Any] = [jax.tree.flatten(now.rules.model) for now in (self, other)]
+        (mine, program), (theirs, their_program) = models
+        if program != their_program or not all(map(np.array_equal, mine, theirs)):
             raise ValueError(f"{name} has another model or other prior settings.")
         if type(self.state.posterior) is not type(other.state.posterior):
             raise ValueError(f"{name} is on another route, or is another kind of average.")

@@ -38,7 +38,7 @@ class Stepper:
 
     def __init__(self, now: Snapshot, stream: Stream) -> None:
         leaves, tree = jax.tree.flatten(now.state.posterior)
-        self._arms = [tree.unflatten(own) for own in np.hstack(leaves).tolist()]
+        self._arms = [jax.tree.unflatten(tree, own) for own in np.hstack(leaves).tolist()]
         self._settled: tuple[Snapshot, list[tuple[int, float]]] = now, []
         self._stream = stream
 

@@ -29,6 +29,8 @@ class Stream:
         Held for each change to the bandit.
     """
 
+    spare: list[Any]
+
     def __init__(self, seed: int | None, position: dict[str, Any] | None = None) -> None:
         self.seed = None if seed is None else whole_number("seed", seed, low=0)
         self.lock = threading.RLock()
@@ -58,7 +60,7 @@ class Stream:
         self._entropy = sequence.entropy
         self.generator = np.random.Generator(np.random.PCG64(sequence))
         self.random, self.scalar = NumpyRandom(self.generator), ScalarRandom(self.generator)
-        self.spare: list[Any] = []
+        self.spare = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Stream, (self.seed, self.position)

@@ -44,7 +44,8 @@ class Window(NamedTuple):
         def column(name: str) -> np.ndarray:
             return np.concatenate([np.full(len(b.arm), getattr(b, name)) for b in batches])
 
-        context = None if batches[0].context is None else np.hstack([b.context for b in batches])
+        contexts = [b.context for b in batches if b.context is not None]
+        context = np.hstack(contexts) if contexts else None
         rows = Rows(column("arm"), column("reward"), context, column("trials"), column("weight"))
         return rows[-KEPT:]
 

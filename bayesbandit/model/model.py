@@ -64,7 +64,7 @@ class Program:
     @cached_property
     def fingerprint(self) -> str:
         """A digest of all that the function computes, for this version of JAX."""
-        kinds = []
+        kinds: list[Any] = []
 
         def everything(settings: Any, latents: Any, arm: Array, context: Any, numbers: Any) -> Any:
             model = Model(self, settings)

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from bayesbandit.errors import ModelError
@@ -74,7 +73,7 @@ def _stack(name: str, values: list[Any]) -> np.ndarray:
 
 def _frozen(value: Any) -> Any:
     """Copy a list or an array, so that later changes by the caller do not reach the model."""
-    if isinstance(value, list | jax.Array) or np.ndim(getattr(value, "shape", None)) == 1:
+    if isinstance(value, list) or hasattr(value, "__array__"):
         array = _numbers(value)
         return value if array is None else array if array.ndim else array.item()
     return value

@@ -61,7 +61,7 @@ class Structure:
             lambda x: function(dict(zip(inputs, x, strict=True))), return_shape=True
         )(list(inputs.values()))
         self.names = list(inputs)
-        self.tree = jax.tree.structure(shapes)
+        self.tree: Any = jax.tree.structure(shapes)
         self.scalars = {name for name, array in inputs.items() if math.prod(array.shape) == 1}
 
     def forms(self, variables: Collection[Any] = ()) -> Any:

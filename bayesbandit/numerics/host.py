@@ -32,7 +32,7 @@ def compiled(function: Callable[..., Any], *examples: Any) -> Callable[..., Any]
     The compiler does not optimise, and a program that was met before is not compiled again.
     """
     with float64_on_cpu():
-        lowered = jax.jit(function, keep_unused=True).lower(*examples)
+        lowered: Any = jax.jit(function, keep_unused=True).lower(*examples)
         key = f"{digest(lowered)} {lowered.in_tree} {lowered.out_tree}"
         program = _programs.get(key) or lowered.compile({"xla_backend_optimization_level": 0})
     if len(_programs) >= KEPT_PROGRAMS:

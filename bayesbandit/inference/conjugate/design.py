@@ -163,4 +163,4 @@ def _triangle(columns: Array) -> Array:
     if len(rows) > step:  # factor blocks that stay in cache, and then their triangles
         blocks = (lapack.dgeqrf(rows[i : i + step])[0][:width] for i in range(0, len(rows), step))
         return _triangle(np.vstack([np.triu(block) for block in blocks]).T)
-    return np.linalg.qr(rows, mode="r").T
+    return np.transpose(np.linalg.qr(rows, mode="r"))
