@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesbandit.agent import Agent
+from bayesbandit.diagnostics.summary import draws_for
 from bayesbandit.inference.average import Average
 from bayesbandit.inference.route import Inference
 from bayesbandit.live import deciding, saving
@@ -159,11 +160,11 @@ class Bandit(Holder, Reports):
     def probabilities(self, context: Any = None, *, among: Any = None) -> pd.Series | pd.DataFrame:
         """Return the policy's chance of each arm, by label; a DataFrame for many rows.
 
-        Where there is no closed form, it is estimated from 20,000 decisions, or 2,000 for each row.
+        Where there is no closed form, it is estimated from up to 20,000 decisions, or 2,000 a row.
         """
         now, request = self._request(context, None, among)
         labels = pd.Index(now.arms.on_offer, name="arm")
-        draws = deciding.DRAWS_ONCE if request.size == 1 else deciding.DRAWS_OFTEN
+        draws = draws_for(len(labels)) if request.size == 1 else deciding.DRAWS_OFTEN
         generator = self._stream.aside(now.version).generator
         chances, _ = deciding.probabilities(now.state, request, len(labels), draws, generator)
         if request.n is None:

@@ -12,8 +12,7 @@ from bayesbandit.numerics.random import NumpyRandom, defined
 from bayesbandit.state import State
 
 CELLS = 2**13  # arms x decisions at a time: the scores stay in cache, and a sample of each fits
-DRAWS_ONCE = 20_000  # decisions behind `probabilities`: a standard error of at most 0.0036
-DRAWS_OFTEN = 2_000  # behind `decide`, and each of many rows: at most 0.011
+DRAWS_OFTEN = 2_000  # behind `decide`, and each of many rows: a standard error of at most 0.011
 # The share of `decide` that is spread evenly, so that an arm the estimate missed can be drawn.
 UNIFORM_SHARE = 0.005
 

@@ -1,6 +1,6 @@
 """A bandit at one moment. Each change makes a new snapshot, so it happens whole or not at all."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np

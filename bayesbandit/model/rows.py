@@ -57,4 +57,6 @@ class Rows(Record):
         # NumPy sorts small integers in linear time.
         order = np.argsort(self.arm.astype(np.min_scalar_type(self.arm.max())), kind="stable")
         ends = np.cumsum(np.bincount(self.arm))
-        return (self[index] for index in np.split(order, ends[:-1]) if len(index))
+        # `take` would copy a scattered array anew for every arm.
+        packed = self.each(lambda column: np.ascontiguousarray(column.T).T)
+        return (packed[index] for index in np.split(order, ends[:-1]) if len(index))
