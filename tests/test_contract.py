@@ -134,6 +134,19 @@ def test_a_new_arm_never_gets_its_neighbours_constant():
     assert bandit.arms == [0, 1]
 
 
+def test_a_numpy_table_can_be_indexed_by_arm_and_later_changes_do_not_reach_the_model():
+    prices, cost = np.array([2.0, 5.0]), 1.0
+
+    def model(reward, arm):
+        loc = mu()
+        deterministic("value", np.sqrt(prices**2)[arm] - cost + 0 * jnp.tanh(loc))
+        observe(loc, reward)
+
+    bandit = bb.Bandit(2, functools.partial(model))
+    prices[0], cost = 100.0, 50.0
+    assert bandit.draws(3).tolist() == [[1, 4]] * 3
+
+
 def test_a_changed_closure_is_read_anew():
     def model(reward):
         observe(sample("mu", dist.Normal(centre, 1)), reward)

@@ -15,6 +15,7 @@ from numpyro import handlers
 from numpyro.distributions import biject_to
 
 from bayesbandit.errors import ModelError
+from bayesbandit.model.captured import capture
 from bayesbandit.model.settings import sort_arguments
 from bayesbandit.model.trace import Trace, is_discrete, parameters
 from bayesbandit.numerics.arrays import Array, Record, static, to_jax
@@ -120,7 +121,8 @@ class Model(Record):
                 f"n_features is {n_features}, but the model has no `context` argument."
             )
         stacked = {k: jax.ShapeDtypeStruct(v.shape, v.dtype) for k, v in settings.items()}
-        return cls(Program(function, takes, shared, stacked, len(by_arm), n_features), settings)
+        program = Program(capture(function), takes, shared, stacked, len(by_arm), n_features)
+        return cls(program, settings)
 
     @property
     def n_arms(self) -> int:
