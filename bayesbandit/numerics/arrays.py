@@ -5,7 +5,7 @@ decisions of a live call. An axis of length 1 there is shared by all lanes.
 """
 
 import dataclasses
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, ClassVar, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -54,15 +54,18 @@ class Record:
     Text, functions and fields marked `static` are structure; all other attributes are data.
     """
 
+    _marked: ClassVar[set[str]]
+
     def __init_subclass__(cls) -> None:
         fields = dataclasses.fields(dataclasses.dataclass(cls, eq=False))  # type: ignore[arg-type]
-        marked = {field.name for field in fields if field.metadata.get("static")}
+        # This is kept on the class because cloudpickle rebuilds one empty, and then fills it in.
+        cls._marked = {field.name for field in fields if field.metadata.get("static")}
 
         def flatten(record: Record) -> tuple[list[Any], Any]:
             fixed: dict[str, Any] = {}
             data: dict[str, Any] = {}
             for name, value in sorted(vars(record).items()):
-                is_fixed = name in marked or isinstance(value, str) or callable(value)
+                is_fixed = name in cls._marked or isinstance(value, str) or callable(value)
                 (fixed if is_fixed else data)[name] = value
             keyed = [(jax.tree_util.GetAttrKey(name), value) for name, value in data.items()]
             return keyed, (tuple(fixed.items()), tuple(data))

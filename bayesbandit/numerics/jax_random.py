@@ -11,7 +11,7 @@ import numpy as np
 from bayesbandit.numerics import transforms
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.random import Random
-from bayesbandit.numerics.reductions import stored, tournament
+from bayesbandit.numerics.reductions import UNROLLED, highest_of_few, highest_of_many, stored
 from bayesbandit.numerics.threefry import threefry
 
 STREAM_LENGTH = 2**29
@@ -72,8 +72,11 @@ class JaxRandom(Random):
         return a / (a + b * jnp.exp(log_b - log_a))
 
     def argmax(self, scores: Array) -> Array:
+        """Find each lane's highest score, or give the number of arms if one of them is NaN."""
         scores = jnp.broadcast_to(scores, (len(scores), self.lanes)).astype(self.dtype)
-        return tournament(scores, jnp.ones_like(scores), self.uniform)
+        if len(scores) <= UNROLLED:
+            return highest_of_few(scores, self.uniform())
+        return highest_of_many(scores, self._words(len(scores))[0])
 
     def key_data(self) -> Array:
         return jnp.stack(self._words(), axis=-1)

@@ -1,10 +1,9 @@
 """Picking and maximising over the arms, in forms that XLA vectorises across the lanes.
 
 On a CPU, XLA's own argmax and gather take several times as long as the same work spelled out row
-by row. That is done for a few rows at a time, so that the time to compile stays bounded.
+by row. That is done for a few rows only, so that the time to compile stays bounded.
 """
 
-from collections.abc import Callable
 from functools import reduce
 from itertools import accumulate
 from typing import TypeVar
@@ -38,30 +37,24 @@ def pick(table: Array, arm: Array) -> Array:
     return entry
 
 
-def tournament(scores: Array, weights: Array, uniforms: Callable[[], Array]) -> Array:
-    """Find each lane's highest of `scores` (arms, lanes), or give `arms` if one is NaN.
-
-    Tied arms win in proportion to their `weights`. Groups of arms play first, and then their
-    winners, each weighted by the ties behind it. `uniforms()` draws (lanes,) for one round.
-    """
-    arms, lanes = scores.shape
-    groups = -(-arms // UNROLLED)
-    if groups > 1:
-        spare = ((0, -arms % groups), (0, 0))
-        scores = jnp.pad(scores, spare, constant_values=-jnp.inf).reshape(-1, groups, lanes)
-        weights = jnp.pad(weights, spare).reshape(-1, groups, lanes)
+def highest_of_few(scores: Array, u: Array) -> Array:
+    """Find each lane's highest of `scores` (arms, lanes); a uniform `u` picks among ties."""
     rows = _rows(stored(scores))
     top = reduce(lax.max, rows)
-    ties = [
-        jnp.where(row == top, weight, 0) for row, weight in zip(rows, _rows(weights), strict=True)
-    ]
-    *passed, tied = accumulate(ties)
-    mark = uniforms() * tied
-    winner = sum(((count < mark).astype(jnp.int32) for count in passed), jnp.int32(0))
-    if groups == 1:
-        return stored(jnp.where(tied > 0, winner, arms))
-    group = tournament(top, stored(tied), uniforms)
-    return stored(jnp.where(group < groups, pick(stored(winner), group) * groups + group, arms))
+    *passed, tied = accumulate((row == top).astype(u.dtype) for row in rows)
+    winner = sum(((count < u * tied).astype(jnp.int32) for count in passed), jnp.int32(0))
+    return stored(jnp.where(tied > 0, winner, len(scores)))
+
+
+def highest_of_many(scores: Array, words: Array) -> Array:
+    """Do the same with a random word for each arm, in code whose length is fixed."""
+    scores = stored(scores)
+    priority = jnp.where(scores == scores.max(0), (words >> 2).astype(jnp.int32), -1)
+    # XLA's reductions may skip a NaN, so it is given a priority above that of any tie.
+    alarm = jnp.iinfo(jnp.int32).max
+    priority = stored(jnp.where(jnp.isnan(scores), alarm, priority))
+    top, arm = priority.max(0), jnp.arange(len(scores), dtype=jnp.int32)[:, None]
+    return stored(jnp.where(top < alarm, jnp.where(priority == top, arm, 0).max(0), len(scores)))
 
 
 def _rows(x: Array) -> list[Array]:

@@ -46,7 +46,7 @@ class Job:
         # Spare lanes repeat the last run.
         indices = first_run + np.minimum(np.arange(layout.lanes), runs - 1)
         with _first_use:
-            play = _compiled_play()
+            play = _compiled_play(layout.fits)
         with jax.enable_x64(self.dtype == np.float64):
             env, now = block.start(
                 self.env.for_runs(indices),
@@ -65,6 +65,12 @@ class Job:
                 # One window is left running, so that the device never waits for Python.
                 windows[-1:] = [*(block.Window(*map(np.array, w)) for w in windows[-1:]), window]
                 report(length * runs)
+            if (failed := np.flatnonzero(now.state.posterior.failed)).size:
+                raise RuntimeError(
+                    f"A fit of the {now.state.posterior.route} posterior failed in run "
+                    f"{indices[failed[0]]}. Check that the model and its prior suit the "
+                    "environment's rewards and their units."
+                )
         regret = np.asarray(now.regret).astype(float) - np.asarray(now.regret_error)
         return Tally.of(windows, regret[:runs], self.steps)
 
@@ -83,5 +89,5 @@ def _widened(state: State, lanes: int, steps: int) -> State:
 
 
 @cache
-def _compiled_play() -> Callable[..., tuple[block.Block, block.Window]]:
-    return jax.jit(block.play, static_argnums=(3, 4, 5), compiler_options=compiler_options())
+def _compiled_play(fits: bool) -> Callable[..., tuple[block.Block, block.Window]]:
+    return jax.jit(block.play, static_argnums=(3, 4, 5), compiler_options=compiler_options(fits))

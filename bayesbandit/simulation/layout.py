@@ -10,14 +10,24 @@ import jax
 CPU_OPTIONS = {
     # Use all of an AVX-512 register.
     "xla_cpu_prefer_vector_width": 512,
-    # Let `stored` take effect: JAX 0.10 drops its barriers before it fuses.
-    "xla_disable_hlo_passes": "cse_barrier_expander",
     # A sum over a few arms is several times faster fused than as a library call.
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
 
+KEEP_BARRIERS = "cse_barrier_expander"
+"""In JAX 0.10 this pass drops the barriers of `stored` before XLA fuses."""
+
+TINY_LOOPS = "small-while-loop-hoisting"
+"""This pass fails on a tiny loop that holds a barrier. Fits have none, and need it for speed."""
+
 VECTOR = 16
 """The float32 numbers in the widest CPU register. Lanes come in multiples of it."""
+
+NARROW = 48
+"""XLA unrolls a loop over fewer lanes instead of vectorising it, which is three times slower."""
+
+LIGHT_ARM, HEAVY_RUN = 64, 2**20
+"""Many arms of a few bytes each lose more from narrow blocks than from leaving the cache."""
 
 SPREAD = 32
 """Long work is cut into at least this many blocks, where they stay wide enough, for the cores."""
@@ -45,7 +55,7 @@ class Limits:
     window_work: int
 
 
-CPU = Limits(1024, 2**19, 2**16, 2**32, window=256, window_work=2**27)
+CPU = Limits(1024, 3 * 2**18, 2**16, 2**32, window=256, window_work=2**27)
 """A block stays in one core's cache, and is wide enough to hide the cost of starting kernels."""
 
 ACCELERATOR = Limits(2**19, 2**30, 2**26, 2**38, window=32, window_work=2**34)
@@ -62,17 +72,28 @@ class Layout:
     lanes: int
     window: int
     whole: bool
+    fits: bool
 
     @classmethod
-    def of(cls, runs: int, steps: int, run_bytes: int, platform: str) -> Self:
+    def of(
+        cls, runs: int, steps: int, arms: int, run_bytes: int, fits: bool, platform: str
+    ) -> Self:
+        """Lay out runs that take `run_bytes` each; `fits` says that they refit their posteriors."""
         limits = CPU if platform == "cpu" else ACCELERATOR
-        spread = min(SPREAD, _ceil(runs * steps * run_bytes, limits.least_work))
-        wanted = max(_ceil(runs, spread), limits.narrowest // run_bytes, VECTOR)
-        most = max(1, min(wanted, limits.lanes, limits.state_bytes // run_bytes))
-        unit = VECTOR if min(most, runs) >= VECTOR else 1
-        lanes = _ceil(runs, _ceil(runs, _ceil(most, unit) * unit) * unit) * unit
+        most = max(1, min(limits.lanes, limits.state_bytes // run_bytes))
+        if fits:
+            # Fits take their lanes in turn, and cost far more than their bytes suggest.
+            unit, spread, fewest = 1, SPREAD, 1
+        else:
+            if run_bytes <= min(LIGHT_ARM * arms, HEAVY_RUN):
+                most = max(most, NARROW)
+            unit, fewest = (VECTOR if min(most, runs) >= VECTOR else 1), NARROW
+            spread = min(SPREAD, _ceil(runs * steps * run_bytes, limits.least_work))
+        wanted = min(most, max(_ceil(runs, spread), limits.narrowest // run_bytes, fewest))
+        blocks = _ceil(runs, _ceil(wanted, unit) * unit)
+        lanes = _ceil(runs, blocks * unit) * unit
         window = max(1, min(limits.window, limits.window_work // (lanes * run_bytes)))
-        return cls(lanes, window, whole=platform != "cpu")
+        return cls(lanes, window, platform != "cpu", fits)
 
     def room(self, steps: int) -> int:
         """Count the steps that are played for `steps` to be recorded."""
@@ -80,10 +101,11 @@ class Layout:
 
 
 @cache
-def compiler_options() -> dict[str, Any]:
+def compiler_options(fits: bool) -> dict[str, Any]:
     """Return the tuning that this XLA knows. Its options come and go, and only affect speed."""
-    known = {}
+    known: dict[str, Any] = {}
     if jax.default_backend() == "cpu":
+        known["xla_disable_hlo_passes"] = KEEP_BARRIERS if fits else f"{KEEP_BARRIERS},{TINY_LOOPS}"
         nothing = jax.jit(lambda: None).lower()
         for name, value in CPU_OPTIONS.items():
             with suppress(jax.errors.JaxRuntimeError):

@@ -92,7 +92,8 @@ def simulate(
         # Beside its state, a run has its problem, two sums for each arm, and the rows that wait.
         numbers = trial.problem_size + 2 * len(trial.means) + feedback.size * (2 + features)
         run_bytes = state_bytes(state, steps, dtype) + numbers * dtype.itemsize
-        layout = Layout.of(runs, steps, run_bytes, jax.default_backend())
+        fits = state.posterior.route not in ("conjugate", "average")
+        layout = Layout.of(runs, steps, len(trial.means), run_bytes, fits, jax.default_backend())
         key = seeds.generate_state(2)
         return Job(env, state, feedback, features > 0, key, steps, runs, dtype, layout)
 

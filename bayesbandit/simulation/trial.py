@@ -20,8 +20,8 @@ FLOAT32_BUDGET = 1e6
 FLOAT32_SCALE = 1e9
 """Fourth powers of numbers from the inverse of this up to it still fit in float32."""
 
-FLOAT32_GAP = 1e-4
-"""float32 holds a gap of this share of the means to three digits."""
+FLOAT32_GAP = 1e-5
+"""float32 holds a gap of this share of the means to two digits."""
 
 
 @dataclass
