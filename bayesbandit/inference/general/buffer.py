@@ -23,8 +23,9 @@ GROWTH = 4
 # Rows in one pass of a loop: few enough to stay in the cache, whether for many draws or for one.
 CHUNK_FOR_DRAWS = 16
 CHUNK_FOR_GRADIENT = 128
-# A row that has decayed below this weight is dropped: a billion such rows count for less than one.
-FORGOTTEN = 1e-12
+# A row that has decayed below this weight is dropped. All such rows are this share of the evidence.
+FORGOTTEN = 1e-6
+MOST_RECENT = 1024  # rows are gathered apart, so that an update seldom copies all the others
 
 
 class Listed(Data):
@@ -39,7 +40,7 @@ class Listed(Data):
         def add(chunk: Array, total: Any) -> Any:
             position = chunk * width + jnp.arange(width)
             # The padding repeats a real row, so that its gradient is a number.
-            rows = self.rows[jnp.minimum(position, stop - 1)]
+            rows = self.rows.each(lambda x: x[..., jnp.minimum(position, stop - 1)])
             rows = rows.replace(weight=jnp.where(position < stop, rows.weight, 0))
             return jax.tree.map(jnp.add, total, term(rows, position))
 
@@ -95,11 +96,14 @@ class Buffer(Store):
 
     Attributes
     ----------
+    recent
+        Further rows, on the live path only.
     filled
         How many of the rows are real, (lanes,).
     """
 
     rows: Rows
+    recent: Rows | None
     filled: Array
 
     @classmethod
@@ -107,19 +111,25 @@ class Buffer(Store):
         width, none = model.program.n_features, np.zeros(0)
         context = None if width is None else np.zeros((width, 0))
         rows = Rows(np.zeros(0, int), none, context, none, none)
-        return cls(np.zeros((model.n_arms, 1)), rows, np.zeros(1, int))
+        return cls(np.zeros((model.n_arms, 1)), rows, rows, np.zeros(1, int))
 
     @property
     def size(self) -> Array:
         return self.filled
 
+    @property
+    def _all(self) -> Rows:
+        return _joined(self.rows, self.recent)
+
     def _holding(self, rows: Rows, count: Array) -> Self:
-        return self.replace(count=count, rows=rows, filled=np.array([len(rows.arm)]))
+        return type(self)(count, rows, rows[:0].each(np.copy), np.array([len(rows.arm)]))
 
     def _plus(self, rows: Rows) -> Self:
-        joined = jax.tree.map(lambda *both: np.concatenate(both, -1), self.rows, rows)
-        count = in_one_lane(rows.arm, len(self.count))(rows.count)
-        return self._holding(joined, self.count + count)
+        count = self.count + in_one_lane(rows.arm, len(self.count))(rows.count)
+        recent = _joined(self.recent, rows)
+        if len(recent.arm) > MOST_RECENT:
+            return self._holding(_joined(self.rows, recent), count)
+        return self.replace(count=count, recent=recent, filled=self.filled + len(rows.arm))
 
     def learn(self, rows: Rows, model: Model, cloud: Cloud) -> tuple[Self, Array, Array]:
         rows = _filled_in(rows)
@@ -158,15 +168,16 @@ class Buffer(Store):
         if xp is not np:
             weight = self.rows.weight * xp.reshape(factor, (-1, 1))
             return self.replace(count=count, rows=self.rows.replace(weight=weight))
-        rows = self.rows.replace(weight=self.rows.weight * factor)
+        rows = self._all
+        rows = rows.replace(weight=rows.weight * factor)
         kept = rows.count > FORGOTTEN
         return self._holding(rows if kept.all() else rows[kept], count)
 
     def merged(self, other: Self, base: Self) -> Self:
-        return self._plus(other.rows[base.filled[0] :])
+        return self._plus(other._all[base.filled[0] :])
 
     def inherit(self, old: Any) -> Self:
-        return self._plus(old.rows)
+        return self._plus(old._all)
 
     def widen(self, lanes: int, steps: int) -> Self:
         def roomy(x: Array) -> Array:
@@ -175,18 +186,24 @@ class Buffer(Store):
 
         count = jnp.broadcast_to(self.count, (len(self.count), lanes))
         return type(self)(
-            count, jax.tree.map(roomy, self.rows), jnp.broadcast_to(self.filled, lanes)
+            count, jax.tree.map(roomy, self._all), None, jnp.broadcast_to(self.filled, lanes)
         )
 
     def select(self, model: Model, lane: Array, copy: Array) -> Listed:
         if namespace(self.count) is np:
-            return _listed(self.rows if model.joint else self.rows[self.rows.arm == copy])
+            rows = self._all
+            return _listed(rows if model.joint else rows[rows.arm == copy])
         rows = jax.tree.map(lambda x: x[lane], self.rows)
         own = (rows.weight > 0) & (model.joint | (rows.arm == copy))
-        return Listed(own.sum(), rows[jnp.flatnonzero(own, size=len(own))])
+        index = jnp.flatnonzero(own, size=len(own))
+        return Listed(own.sum(), rows.each(lambda x: x[..., index]))
 
     def overflowed(self) -> Array:
-        return self.filled > self.rows.arm.shape[-1]
+        return self.recent is None and self.filled > self.rows.arm.shape[-1]
+
+
+def _joined(*parts: Any) -> Rows:
+    return jax.tree.map(lambda *columns: namespace(columns[0]).concatenate(columns, -1), *parts)
 
 
 def _filled_in(rows: Rows) -> Rows:

@@ -126,7 +126,7 @@ class Gamma(Family):
 
     def statistics(self, rows: Rows, by_arm: ByArm) -> Statistics:
         xp = namespace(rows.reward)
-        log = xp.log(xp.maximum(rows.reward, xp.finfo(rows.reward.dtype).tiny))
+        log = xp.log(xp.maximum(rows.reward, xp.finfo(xp.result_type(rows.reward, 1.0)).tiny))
         return (Sums.of(rows, by_arm, log, rows.reward),)
 
     def log_likelihood(self, features: Array, statistics: Statistics) -> Array:
@@ -171,9 +171,9 @@ class Hurdle(Family):
         return [zero, other, *self.base.features(base)]
 
     def statistics(self, rows: Rows, by_arm: ByArm) -> Statistics:
-        zero = rows.reward == 0
-        others = rows.replace(reward=rows.reward + zero, weight=rows.weight * ~zero)
-        return (Sums.of(rows, by_arm, zero, ~zero), *self.base.statistics(others, by_arm))
+        zero, other = rows.reward == 0, rows.reward != 0
+        others = rows.replace(reward=rows.reward + zero, weight=rows.weight * other)
+        return (Sums.of(rows, by_arm, zero, other), *self.base.statistics(others, by_arm))
 
     def log_likelihood(self, features: Array, statistics: Statistics) -> Array:
         gate = sum(map(times, statistics[0].sums, features[:2]))

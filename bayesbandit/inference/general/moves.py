@@ -26,11 +26,22 @@ JITTER = 64  # roundings, by which copies of a single particle begin to spread
 
 
 class Walk(NamedTuple):
+    """Particles after `number` moves.
+
+    Attributes
+    ----------
+    memory
+        What they keep of their first order, from 0 to 1, in the worst coordinate.
+    drift
+        How far they have moved as a whole, in standard errors, in the worst coordinate.
+    """
+
     free: Array
     densities: Array
     number: Array
     acceptance: Array
     memory: Array
+    drift: Array
 
 
 def mix(
@@ -41,12 +52,11 @@ def mix(
     share: Array,
     most: Array,
     key: Array,
-) -> tuple[Array, Array, Array]:
+) -> Walk:
     """Move particles (dimension, n) until they have forgotten where they began.
 
     The target's log density is the sum of the three `parts`, the last times `power`, and
     `densities` are those at the start. `share` of the particles were effective before resampling.
-    Return the particles, their parts, and what they keep of their order: from 0 to 1.
     """
     (dimension, n), dtype = free.shape, free.dtype
     mean = free.mean(1, keepdims=True)
@@ -91,15 +101,16 @@ def mix(
         free = jnp.where(accepted, proposal, walk.free)
         densities = jnp.where(accepted, proposed, walk.densities)
         now = jnp.vstack([free, log_target(densities)])
-        same = (jnp.sign(now - marks) == jnp.sign(start - marks)).mean(1, dtype=dtype)
+        side, first_side = jnp.sign(now - marks), jnp.sign(start - marks)
+        same = (side == first_side).mean(1, dtype=dtype)
+        drift = abs((side - first_side).mean(1)).max() * n**0.5
         # The density of a flat target has no order at all.
         same = same.at[-1].set(jnp.where((start[-1] == marks[-1]).mean() > FEW, 0, same[-1]))
         acceptance = jnp.where(use_fitted, accepted.mean(dtype=dtype), walk.acceptance)
-        return Walk(free, densities, walk.number + 1, acceptance, 3 * same.max() - 2)
+        return Walk(free, densities, walk.number + 1, acceptance, 3 * same.max() - 2, drift)
 
     def unfinished(walk: Walk) -> Any:
         return (walk.number < most) & ((walk.memory > FORGOTTEN) | (share < FEW))
 
     one = jnp.ones((), dtype)
-    last = jax.lax.while_loop(unfinished, move, Walk(free, densities, jnp.int32(0), one, one))
-    return last.free, last.densities, last.memory
+    return jax.lax.while_loop(unfinished, move, Walk(free, densities, jnp.int32(0), one, one, one))

@@ -23,11 +23,14 @@ SETTLED = 2.0  # warm-up ends when no scale changes by more than this factor
 # A fit is repeated, harder, while fewer than this share of its draws are effective in some
 # coordinate, or more than this share diverge.
 EFFECTIVE_SHARE = 0.25
-DIVERGENT_SHARE = 0.002
-MOST_RETRIES = 2
+DIVERGENT_SHARE = 0.005
+WORTH_A_RERUN = 1.5  # times the thinning; a smaller shortfall is made up in the next fit
+RETRIES, MOST_RETRIES = 2, 4  # for chains that agree, and for those that do not
 MOST_THINNING = 16
+MOST_STEPS = 256  # leapfrog steps for each kept draw, once the chains agree: seconds for a fit
 CAUTION = 0.25  # what a retry after divergences multiplies the share of rejections by
 MOST_CAUTION = 2  # times, from 0.8 to about 0.99
+EASING = 0.5  # of those times, undone by a fit without divergences
 AGREED = 1.1  # the highest split R-hat that a last attempt may have
 STATS = ("diverging", "energy", "lp", "acceptance_rate", "n_steps", "step_size")
 
@@ -143,27 +146,22 @@ class NUTS(Inference):
         arrived = ~(abs(level - at.level) > 2 + draws.shape[2] ** 0.5)
         settled = ((change < SETTLED) & arrived) | (at.number >= MOST_WARMUPS)
 
-        effective, r_hat = chains.convergence(draws)
-        thinning, caution = at.tuning["thinning"], at.tuning["caution"]
-        divergent = stats[..., STATS.index("diverging")].mean() > DIVERGENT_SHARE * thinning
-        needed = jnp.clip(jnp.ceil(thinning * EFFECTIVE_SHARE / effective), 1, MOST_THINNING)
-        longer, slower = needed > thinning, divergent & (caution < MOST_CAUTION)
-        enough = ~longer & ~slower & (r_hat < AGREED)
-        done = at.sampling & (enough | (at.retries >= MOST_RETRIES))
-        tuning = {
+        tuning = at.tuning | {
             "mass": mass,
             "step_size": jnp.median(stats[:, recorded - 1, STATS.index("step_size")]),
-            # A margin keeps the next fit from falling just short.
-            "thinning": jnp.where(
-                at.sampling, jnp.minimum(needed + longer, MOST_THINNING), thinning
-            ),
-            "caution": jnp.where(at.sampling & slower, caution + 1, caution),
         }
-        retries = at.retries + at.sampling
-        sampling, points = at.sampling | settled, draws[:, recorded - 1]
-        ok = r_hat < AGREED
+        effort, ok, enough = _judge(draws, stats, tuning["thinning"], tuning["caution"])
         return Round(
-            points, tuning, draws, stats, level, sampling, at.number + 1, retries, done, ok
+            points=draws[:, recorded - 1],
+            tuning=tuning | {k: jnp.where(at.sampling, x, tuning[k]) for k, x in effort.items()},
+            draws=draws,
+            stats=stats,
+            level=level,
+            sampling=at.sampling | settled,
+            number=at.number + 1,
+            retries=at.retries + at.sampling,
+            done=at.sampling & (enough | (at.retries >= jnp.where(ok, RETRIES, MOST_RETRIES))),
+            ok=ok,
         )
 
     def _chain(self, target: Target, at: "Round", point: Array, key: Array) -> Any:
@@ -213,3 +211,18 @@ class Round(NamedTuple):
     retries: Array
     done: Array
     ok: Array
+
+
+def _judge(draws: Array, stats: Array, thinning: Array, caution: Array) -> Any:
+    """Return the effort for the next run, whether the chains agree, and whether this run will do."""
+    effective, r_hat = chains.convergence(draws)
+    agreed = r_hat < AGREED
+    divergent, steps = (stats[..., STATS.index(name)].mean() for name in ("diverging", "n_steps"))
+    slower = (divergent > DIVERGENT_SHARE * thinning) & (caution < MOST_CAUTION)
+    affordable = jnp.where(agreed, jnp.floor(MOST_STEPS / steps), MOST_THINNING)
+    needed = thinning * EFFECTIVE_SHARE / effective
+    needed = jnp.clip(needed, 1, jnp.clip(affordable, 1, MOST_THINNING))
+    eased = jnp.maximum(caution - EASING * (divergent == 0), 0)
+    caution = jnp.where(slower, jnp.floor(caution) + 1, eased)
+    effort = {"thinning": jnp.ceil(needed), "caution": caution}
+    return effort, agreed, agreed & ~slower & (needed < WORTH_A_RERUN * thinning)

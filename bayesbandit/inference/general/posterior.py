@@ -112,7 +112,7 @@ class Sampled(Posterior):
         return WeightedValues(rng, self.model, self.cloud, self.store.count, context)
 
     def learn(self, rows: Rows, rng: Random) -> Self:
-        if not (len(rows.arm) and np.any(rows.weight)):
+        if not rows.total:
             return self
         with np.errstate(all="ignore"):
             store, copies, gain = self.store.learn(rows, self.model, self.cloud)
@@ -122,7 +122,7 @@ class Sampled(Posterior):
         posterior = self.replace(store=store, cloud=cloud, age=self.age + len(rows.arm))
         if posterior._expired():
             return posterior.replace(age=self.age * 0)._renewed(range(self.model.copies))
-        return posterior._renewed(copies[worn])
+        return posterior._renewed(np.extract(worn, copies)) if worn.any() else posterior
 
     def observe(self, rows: Rows, rng: Random) -> Self:
         if rng.xp is np:

@@ -19,6 +19,8 @@ from bayesbandit.numerics.jax_random import JaxRandom
 
 # With at least half of them effective, a mean is within 0.15 sd by over four standard errors.
 LIVE_PARTICLES = 2048
+# With more latents than this the moves mix less well in the tails, so the particles are doubled.
+FEW_LATENTS = 3
 # A simulation averages over runs, so a run needs only enough to estimate a covariance.
 RUN_PARTICLES_PER_LATENT = 64
 FEWEST_RUN_PARTICLES = 256
@@ -29,6 +31,10 @@ MOST_STAGES = 2000
 SMALLEST_LOG_STEP = -700.0  # near the smallest float64
 BISECTIONS = 12  # find a step within a fifth of its size
 FIRST_ROWS = 256  # are tempered in first; the number then doubles, so most stages are cheap
+# Particles that move as a whole, by more than this many standard errors, have fallen behind their
+# target. Their stage is repeated, with a new proposal.
+STILL = 3.5
+MOST_CATCHING_UP = 20
 # For each attempt: the most moves in a stage, and how much of their order the particles may keep.
 MOST_MOVES = (100, 1000)
 MOST_MEMORY = (0.6, 0.8)
@@ -46,8 +52,8 @@ class SMC(Inference):
     Parameters
     ----------
     num_particles
-        For each arm of a per-arm model, or in all for a joint one. By default 2,048, and in each
-        run of a simulation 64 for each latent, from 256 up to 2,048.
+        For each arm of a per-arm model, or in all for a joint one. By default 2,048, or 4,096
+        with more than 3 latents. Each run of a simulation has 64 for each latent, from 256 to 2,048.
 
     Examples
     --------
@@ -70,7 +76,8 @@ class SMC(Inference):
 
     def size(self, dimension: int, live: bool) -> int:
         in_run = max(RUN_PARTICLES_PER_LATENT * dimension, FEWEST_RUN_PARTICLES)
-        return self.num_particles or (LIVE_PARTICLES if live else min(in_run, LIVE_PARTICLES))
+        in_use = LIVE_PARTICLES if dimension <= FEW_LATENTS else 2 * LIVE_PARTICLES
+        return self.num_particles or (in_use if live else min(in_run, LIVE_PARTICLES))
 
     def refit(self, target: Target, previous: Previous, key: Array) -> Refit:
         return _attempts(target.parts, target.data.size, previous, key)
@@ -99,6 +106,7 @@ class Stage(NamedTuple):
     stop: Array
     number: Array
     memory: Array
+    lag: Array
 
 
 def _attempts(parts: Callable[..., Array], size: Array, previous: Previous, key: Array) -> Refit:
@@ -116,11 +124,12 @@ def _attempts(parts: Callable[..., Array], size: Array, previous: Previous, key:
             stop=jnp.where(warm | (number > 0), size, jnp.minimum(size, FIRST_ROWS)),
             number=jnp.int32(0),
             memory=jnp.zeros((), dtype),
+            lag=jnp.int32(0),
         )
         moves, memory = jnp.array(MOST_MOVES)[number], jnp.array(MOST_MEMORY)[number]
 
         def unfinished(stage: Stage) -> Array:
-            left = (stage.number == 0) | (stage.power < 1) | (stage.stop < size)
+            left = (stage.number == 0) | (stage.power < 1) | (stage.stop < size) | _lags(stage)
             return left & (stage.memory <= memory) & (stage.number < MOST_STAGES)
 
         advance = partial(_advance, parts, size, moves, key.at[0].add(number.astype(key.dtype)))
@@ -142,20 +151,20 @@ def _advance(
     parts: Callable[..., Array], size: Array, moves: Array, key: Array, at: Stage
 ) -> Stage:
     """Raise the power as far as the weights allow, then resample and move."""
-    next_rows = (at.power == 1) & (at.stop < size)
+    next_rows = (at.power == 1) & (at.stop < size) & ~_lags(at)
     split = jnp.where(next_rows, at.stop, at.split)
     stop = jnp.where(next_rows, jnp.minimum(2 * at.stop, size), at.stop)
     power = jnp.where(next_rows, 0, at.power)
 
     densities = parts(at.free, split, stop)
-    step = _step(densities[2], 1 - power)
+    step = _step(densities[2], jnp.where(_lags(at), 0, 1 - power))
     log_weights = at.log_weights + jnp.where(step > 0, step * densities[2], 0)
     power = jnp.where(step == 1 - power, 1, power + step)
 
     rng = JaxRandom(key[None], step=at.number)
     index = systematic(relative(log_weights), rng.uniform()[0], len(log_weights))
     share = effective_share(log_weights)
-    free, densities, memory = mix(
+    walk = mix(
         lambda free: parts(free, split, stop),
         power,
         at.free[:, index],
@@ -164,8 +173,16 @@ def _advance(
         jnp.where(share > 0, moves, 0),
         rng.key_data(),
     )
-    even, log_likelihood = jnp.zeros_like(log_weights), densities[1] + densities[2]
-    return Stage(free, even, log_likelihood, power, split, stop, at.number + 1, memory)
+    even, log_likelihood = jnp.zeros_like(log_weights), walk.densities[1] + walk.densities[2]
+    lag = jnp.where(walk.drift > STILL, jnp.where(step > 0, 0, at.lag) + 1, 0).astype(jnp.int32)
+    return Stage(
+        walk.free, even, log_likelihood, power, split, stop, at.number + 1, walk.memory, lag
+    )
+
+
+def _lags(stage: Stage) -> Array:
+    """Say whether the particles should catch up with this stage before the next."""
+    return (stage.lag > 0) & (stage.lag <= MOST_CATCHING_UP)
 
 
 def _step(log_likelihood: Array, most: Array) -> Array:

@@ -1,6 +1,7 @@
 """Where a general route keeps its evidence, and the sufficient statistics that often suffice."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
@@ -34,7 +35,7 @@ class Store(Record, ABC):
 
     @abstractmethod
     def learn(self, rows: Rows, model: Model, cloud: Cloud) -> tuple[Self, Array, Array]:
-        """Add live rows. Also return the copies they reach, and those draws' log likelihoods."""
+        """Add live rows. Also return the copy or copies that they reach, and their log likelihoods."""
 
     @abstractmethod
     def observe(self, rows: Rows, model: Model, cloud: Cloud) -> tuple[Self, Array]:
@@ -102,7 +103,7 @@ class Summed(Store):
     def size(self) -> Array:
         return 0
 
-    def _plus(self, count: Array, statistics: Statistics) -> Self:
+    def _plus(self, count: Array, statistics: Sequence[Any]) -> Self:
         total = tuple(x + y for x, y in zip(self.statistics, statistics, strict=True))
         return self.replace(count=self.count + count, statistics=total)
 
@@ -113,6 +114,13 @@ class Summed(Store):
         return self.family.log_likelihood(features[lane, arm].swapaxes(0, 1), own)
 
     def learn(self, rows: Rows, model: Model, cloud: Cloud) -> tuple[Self, Array, Array]:
+        if len(rows.arm) == 1:  # as plain numbers, a row takes a fraction of the time
+            row = rows.each(np.ndarray.item)
+            news, chosen = self.family.statistics(row, float), np.zeros_like(self.count)
+            chosen[row.arm] = 1
+            copy, within = (0, row.arm) if model.joint else (row.arm, 0)
+            gain = self.family.log_likelihood(cloud.features[0, copy, within], news)
+            return self._plus(chosen * row.count, [x * chosen for x in news]), copy, gain
         by_arm = in_one_lane(rows.arm, len(self.count))
         count, news = by_arm(rows.count), self.family.statistics(rows, by_arm)
         arms = np.flatnonzero(count)

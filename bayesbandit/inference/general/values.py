@@ -29,6 +29,9 @@ def pick(cloud: Cloud, rng: Random, *shape: int) -> Array:
     """Choose draws by their weights: indices (*shape, copies, lanes)."""
     lanes, copies, n = cloud.cumulative.shape
     uniform = rng.uniform(*shape, copies)
+    if rng.xp is np and uniform.size == copies:
+        found = map(np.ndarray.searchsorted, cloud.cumulative[0], uniform.flat)
+        return np.fromiter(found, int, copies).reshape(uniform.shape)
     if rng.xp is np:
         each = zip(cloud.cumulative[0], uniform.swapaxes(0, -2), strict=True)
         return np.array([row.searchsorted(u) for row, u in each]).swapaxes(0, -2)
