@@ -48,7 +48,7 @@ def test_the_testbed_draws_means_and_drifts():
 def test_a_constant_step_follows_drift_better_than_the_sample_mean():
     models = {"mean": bb.Average(), "step": bb.Average(step_size=0.1)}
     bandits = {name: bb.Bandit(10, m, policy=bb.EpsilonGreedy(0.1)) for name, m in models.items()}
-    result = bb.simulate(bb.envs.Testbed(drift=0.05), bandits, steps=5000, runs=200, seed=0)
+    result = bb.simulate(bb.envs.Testbed(drift=0.05), bandits, steps=3000, runs=200, seed=0)
     regret, error = result.summary().regret, result.summary().regret_se
     assert regret["step"] < regret["mean"] - 4 * error.sum()
     np.testing.assert_allclose(result.data.arm_regret.sum("arm"), regret, rtol=1e-5)

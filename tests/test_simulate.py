@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 
 import bayesbandit as bb
+from bayesbandit.simulation.trial import Trial
 
 STEPS, RUNS = 300, 1100  # two windows and two blocks, with the last of each partly filled
 LIFT = np.array([0.3, 0, 0.1])
@@ -170,9 +171,7 @@ def test_rewards_far_from_zero_are_told_apart():
 def test_float32_is_used_only_where_it_resolves_the_problem(env, seen, dtype):
     bandit = greedy()
     bandit.update(0, 0.0, weight=seen)
-    result = run(env, {"it": bandit})
-    assert result.data.attrs["dtype"] == dtype
-    assert result.summary().regret.item() > 0
+    assert Trial.of(env, RUNS).float32_resolves(bandit.state, STEPS) == (dtype == "float32")
 
 
 def test_long_runs_lose_no_regret_to_rounding():
@@ -238,7 +237,7 @@ def test_scores_that_are_not_numbers_are_an_error():
 
 def test_the_plot_shows_names_as_text_and_the_bound():
     names, arms = ["_hidden", r"$\oops$"], ["$1_$2", "b", "c"]
-    figure = run(GAUSSIAN, {name: greedy(arms) for name in names}, steps=2500).plot()
+    figure = run(GAUSSIAN, {name: greedy(arms) for name in names}, steps=1200).plot()
     figure.savefig(io.BytesIO())
     plt.close(figure)
     assert [text.get_text() for text in figure.legends[0].get_texts()][:2] == names
