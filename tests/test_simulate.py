@@ -12,7 +12,7 @@ import xarray as xr
 import bayesbandit as bb
 from bayesbandit.simulation.trial import Trial
 
-STEPS, RUNS = 300, 1100  # two windows and two blocks, with the last of each partly filled
+STEPS, RUNS = 300, 2100  # three windows and two blocks, with the last of each partly filled
 LIFT = np.array([0.3, 0, 0.1])
 
 
@@ -131,7 +131,7 @@ def test_new_numbers_compile_nothing():
         bandit = bb.Bandit(3, model, prior={"a": x}, policy=policy)
         bandit.update(1, 1)
         compiled.clear()
-        run(env, {"it": bandit, "other": greedy(epsilon=x)}, seed=int(x * 10), runs=2048)
+        run(env, {"it": bandit, "other": greedy(epsilon=x)}, seed=int(x * 10), runs=512)
         return len(compiled)
 
     def listen(event, *_, **__):

@@ -19,7 +19,7 @@ from bayesbandit.simulation import layout, workers
 
 def run(env=None, bandit=None, **options):
     bandit = bandit or bb.Bandit(3, bb.Average(), policy=bb.EpsilonGreedy(0.1))
-    options = {"steps": 70, "runs": 4000, "seed": 0} | options
+    options = {"steps": 70, "runs": 8000, "seed": 0} | options
     return bb.simulate(env or bb.envs.Testbed(3), {"it": bandit}, **options).data
 
 
@@ -98,7 +98,7 @@ def test_progress_shows_only_for_long_work_on_a_terminal(
     monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
     monkeypatch.setattr(workers, "QUIET_SECONDS", quiet_seconds)
     run()
-    assert ("280k" in stream.getvalue()) == shown
+    assert ("560k" in stream.getvalue()) == shown
 
 
 @pytest.mark.slow

@@ -40,10 +40,12 @@ def pick(table: Array, arm: Array) -> Array:
 def highest_of_few(scores: Array, u: Array) -> Array:
     """Find each lane's highest of `scores` (arms, lanes); a uniform `u` picks among ties."""
     rows = _rows(stored(scores))
-    top = reduce(lax.max, rows)
+    # One check for NaN costs less than a maximum that passes it on.
+    top = reduce(lambda a, b: lax.select(a > b, a, b), rows)
+    faulty = reduce(lax.bitwise_or, map(jnp.isnan, rows))
     *passed, tied = accumulate((row == top).astype(u.dtype) for row in rows)
     winner = sum(((count < u * tied).astype(jnp.int32) for count in passed), jnp.int32(0))
-    return stored(jnp.where(tied > 0, winner, len(scores)))
+    return stored(jnp.where(faulty, len(scores), winner))
 
 
 def highest_of_many(scores: Array, words: Array) -> Array:

@@ -137,7 +137,8 @@ def play(
     added = regret - block.regret_error
     regret = block.regret + added
     block = Block(state, problem, feedback, block.keys, regret, regret - block.regret - added)
-    return block, Window(*jnp.array(curves).swapaxes(0, 1), *sums)
+    centres, scatters = jnp.array(curves).swapaxes(0, 1)
+    return block, Window(centres, scatters, *sums)
 
 
 def _moments(x: Array, runs: Array) -> tuple[Array, Array]:

@@ -159,7 +159,8 @@ def _outcomes(payoff: Any, classes: list[Any]) -> np.ndarray:
         if missing := [label for label in classes if label not in payoff]:
             raise ValueError(f"payoff needs a row for the class {missing[0]!r}.")
         payoff = [payoff[label] for label in classes]
-    if not np.iterable(payoff) or len(payoff) != len(classes) or not all(map(np.iterable, payoff)):
+    payoff = list(payoff) if np.iterable(payoff) else []
+    if len(payoff) != len(classes) or not all(map(np.iterable, payoff)):
         raise ValueError(f"payoff needs a list of rewards for each of the classes {classes}.")
     rows = [[finite_array("A payoff", x, (0, 1), "() or (outcomes,)") for x in r] for r in payoff]
     if len(widths := {len(row) for row in rows}) > 1 or not rows[0]:

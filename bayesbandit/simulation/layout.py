@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import jax
 
-CPU_OPTIONS = {
+CPU_OPTIONS: dict[str, Any] = {
     # Use all of an AVX-512 register.
     "xla_cpu_prefer_vector_width": 512,
     # A sum over a few arms is several times faster fused than as a library call.
@@ -55,7 +55,7 @@ class Limits:
     window_work: int
 
 
-CPU = Limits(1024, 3 * 2**18, 2**16, 2**32, window=256, window_work=2**27)
+CPU = Limits(2048, 3 * 2**18, 2**16, 2**32, window=128, window_work=2**27)
 """A block stays in one core's cache, and is wide enough to hide the cost of starting kernels."""
 
 ACCELERATOR = Limits(2**19, 2**30, 2**26, 2**38, window=32, window_work=2**34)
