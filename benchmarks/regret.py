@@ -17,7 +17,8 @@ import bayesbandit as bb
 
 STEPS, RUNS, ARMS = 1000, 5000, 10
 # The median headline test has about this many impressions; clicks are counted 30 times during it.
-IMPRESSIONS, BATCH, RUNS_PER_TEST = 15_000, 500, 8
+IMPRESSIONS, BATCH = 15_000, 500
+HEADLINES, RUNS_PER_TEST = 4, 16  # the commonest size of test
 # These take hundreds of draws for each decision, so they get a share of the runs.
 COSTLY, COSTLY_SHARE = (bb.InformationDirected, bb.TopTwoThompson), 8
 
@@ -60,7 +61,8 @@ def regrets(env, bandit, runs, steps=STEPS, batch=1):
 
 
 def cell(regret):
-    error = regret.std(ddof=1) / len(regret) ** 0.5
+    """Give the mean and its standard error, of (runs,) or of (runs, fixed problems)."""
+    error = (regret.var(0, ddof=1).mean() / regret.size) ** 0.5
     digits = 2 if error < 0.1 else 1
     return f"{regret.mean():.{digits}f} ± {error:.{digits}f}"
 
@@ -121,27 +123,23 @@ def non_conjugate(options):
 
 
 def upworthy(options):
-    """Replay the tests of four to six headlines, with their observed click rates as the truth."""
+    """Replay the tests of four headlines, with their observed click rates as the truth."""
     log = pd.read_csv(options.csv)
     tests = (log.clicks / log.impressions).groupby(log.test).agg(list)
-    tables = [np.array([rates for rates in tests if len(rates) == arms]) for arms in (4, 5, 6)]
+    table = np.array([rates for rates in tests if len(rates) == HEADLINES])
     pooled = {"a": 1, "b": round(log.impressions.sum() / log.clicks.sum()) - 1}
 
+    def env(runs):
+        return bb.envs.Bernoulli(np.resize(table, (runs, HEADLINES)))
+
     def measure(model, prior, policy):
-        by_test = []
-        for table in tables:
-            bandit = bb.Bandit(table.shape[1], model, prior=prior, policy=policy)
-
-            def env(runs, table=table):
-                return bb.envs.Bernoulli(np.resize(table, (runs, table.shape[1])))
-
-            regret = regrets(env, bandit, RUNS_PER_TEST * len(table), IMPRESSIONS, BATCH)
-            by_test.append(regret.reshape(-1, len(table)).mean(0))
-        return cell(np.concatenate(by_test))
+        bandit = bb.Bandit(HEADLINES, model, prior=prior, policy=policy)
+        regret = regrets(env, bandit, RUNS_PER_TEST * len(table), IMPRESSIONS, BATCH)
+        return cell(regret.reshape(-1, len(table)))
 
     free = model_free(IMPRESSIONS, bounded=True)
     return {
-        f"{sum(map(len, tables))} tests, Beta(1, {pooled['b']})": {
+        f"{len(table)} tests, Beta(1, {pooled['b']})": {
             name: measure(bb.models.beta_bernoulli, pooled, policy)
             for name, policy in bayesian(IMPRESSIONS).items()
         }

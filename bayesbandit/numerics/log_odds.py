@@ -24,7 +24,11 @@ LARGEST_EXPONENT = 60.0
 SETTLED = 0.1
 """Convergence is cubic, so a step from this error in the log tail leaves less than 1e-3."""
 MOST_STEPS = 30
-"""A guard only: two steps are usual, and five are enough for shapes from 0.05."""
+"""A guard only: a few steps are usual."""
+LEAST_BEND, STRAIGHT = -0.9, 1e-3
+"""A fitted exponential never arrives below a bend of -1, and near 0 its formula cancels."""
+LEAST_GUESSED_SHAPE, LEAST_ROOT = 0.3, 1e-6
+"""Below these the first guess breaks down, and the enclosing bounds take over."""
 
 
 class LogOdds:
@@ -62,20 +66,20 @@ class LogOdds:
             log_tail = jnp.where(is_lower == wants_lower, log_tail, jnp.log(1 - jnp.exp(log_tail)))
             hazard, miss = sign * jnp.exp(log_density - log_tail), target - log_tail
             # Fit an exponential to two derivatives: exact for both kinds of far tail.
-            bend = jnp.maximum((slope - hazard) * miss / hazard, -0.9)
-            damping = jnp.where(jnp.abs(bend) < 1e-3, 1, jnp.log(1 + bend) / bend)
+            bend = jnp.maximum((slope - hazard) * miss / hazard, LEAST_BEND)
+            damping = jnp.where(jnp.abs(bend) < STRAIGHT, 1, jnp.log(1 + bend) / bend)
             return y + damping * miss / hazard, ~(jnp.abs(miss) > SETTLED)
 
         y = converge(step, jnp.clip(guess, least, most), MOST_STEPS)
         return jnp.where(level <= 0, -jnp.inf, jnp.where(level >= 1, jnp.inf, y))
 
     def _guess(self, z: Array) -> Array:
-        """Approximate the quantile at the normal score `z`, by cube roots of two Gamma variables."""
-        u, v = 1 / (9 * jnp.maximum(self.a, 0.3)), 1 / (9 * jnp.maximum(self.b, 0.3))
+        """Approximate the quantile at the normal score `z`, by the cube roots of two Gammas."""
+        u, v = (1 / (9 * jnp.maximum(shape, LEAST_GUESSED_SHAPE)) for shape in (self.a, self.b))
         # The score is shared between the two in proportion to their spreads.
         share = z / jnp.sqrt(u + v)
         top, bottom = 1 - u + u * share, 1 - v - v * share
-        return 3 * jnp.log(jnp.maximum(top, 1e-6) / jnp.maximum(bottom, 1e-6))
+        return 3 * jnp.log(jnp.maximum(top, LEAST_ROOT) / jnp.maximum(bottom, LEAST_ROOT))
 
     def _tail(self, y: Array) -> tuple[Array, Array, Array, Array]:
         """Return whether the tail is the lower, its log, the log density and that one's slope."""
@@ -94,10 +98,8 @@ class LogOdds:
 
         is_lower = slope > x - rest
         side = jnp.where(is_lower, 1, -1)
-        fraction = _fraction(
-            *(jnp.where(is_lower, u, v) for u, v in [(a, b), (b, a), (x, rest), (rest, x)]),
-            side * slope,
-        )
+        mirrored = (jnp.where(is_lower, u, v) for u, v in [(a, b), (b, a), (x, rest), (rest, x)])
+        fraction = _fraction(side * slope, *mirrored)
 
         # Lugannani and Rice's expansion about the normal distribution.
         w, skew = jnp.sign(y) * jnp.sqrt(2 * drop), self.q - self.p
@@ -112,7 +114,7 @@ class LogOdds:
         return is_lower, log_tail + jnp.where(in_bell, 0, log_density), log_density, slope
 
 
-def _fraction(a: Array, b: Array, x: Array, rest: Array, slope: Array) -> Array:
+def _fraction(slope: Array, a: Array, b: Array, x: Array, rest: Array) -> Array:
     """Return the density over the lower tail, by DiDonato and Morris's continued fraction.
 
     `rest` is 1 - x and `slope` is a - (a + b) x, each computed without cancellation.

@@ -20,6 +20,8 @@ Tails = tuple[Array, Array, Array]
 
 GAMMA_LIMIT = 1e8
 """Gamma(a) is the limit of b times the odds of Beta(a, b); b is this many times 1 + a."""
+FARTHEST = 1e12
+"""Log odds that stand in for the ends of the support: no shape has any mass beyond them."""
 
 
 def _on_numpy(exact: Function) -> Callable[[Function], Function]:
@@ -46,8 +48,7 @@ def _gamma(a: Array) -> LogOdds:
 
 
 def _finite(y: Array) -> Array:
-    """Stand in for the ends of the support by log odds beyond which no shape has any mass."""
-    return jnp.clip(y, -1e12, 1e12)
+    return jnp.clip(y, -FARTHEST, FARTHEST)
 
 
 def _scipy_beta_tails(a: Array, b: Array, x: Array) -> Tails:

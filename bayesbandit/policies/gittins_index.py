@@ -11,13 +11,17 @@ from bayesbandit.numerics.settings import in_range
 from bayesbandit.policies.settings import positive
 
 LARGEST_DISCOUNT = 0.999
-"""The work grows as (1 - discount) ** -1.5, and a policy's table takes most of a minute here."""
+"""The work grows as (1 - discount) ** -1.5, so a policy's table is already slow here."""
 DEPTH = 7
 """Look ahead this many times 1 / (1 - discount) steps; the rest moves the bonus by under 0.1%."""
+BELOW, ABOVE = 0.5, 1.5
+"""In units of sqrt(steps): an arm this far behind is left, and this far ahead hardly ever."""
 GRID, KERNEL = 16, 5
 """For a Gaussian arm: grid points per sd of one step's change in the mean, and sds of it kept."""
+SETTLED = 1e-3
+"""Policy iteration is Newton's method, so a step of this share of the bonus leaves far less."""
 MOST_STEPS = 30
-"""A guard only: policy iteration takes about six steps."""
+"""A guard only: policy iteration takes a few steps."""
 
 
 def gittins_index(
@@ -72,7 +76,7 @@ def beta_bonus(discount: float, a: Array, b: Array, steps: int | None = None) ->
     spans = _spans(discount, steps)
     # Only a band of success counts about the sure rate matters: an arm is left below it, and kept
     # for ever above it. Its width is that of a random walk over the span.
-    below, above = (math.ceil(width * spans[0] ** 0.5) + 2 for width in (0.5, 1.5))
+    below, above = (math.ceil(width * spans[0] ** 0.5) + 2 for width in (BELOW, ABOVE))
     band = np.arange(-below, above + 1)[:, None]
 
     def improve(bonus: Array) -> tuple[Array, Array]:
@@ -94,7 +98,7 @@ def beta_bonus(discount: float, a: Array, b: Array, steps: int | None = None) ->
             ahead[:, 1:-1] = inner * (inner[0] > 0)
             ahead[0, -1], ahead[1, -1] = span * lead[-1], span
         change = inner[0, below - 1] / inner[1, below - 1]
-        return bonus + change, np.abs(change) <= 1e-3 * bonus
+        return bonus + change, np.abs(change) <= SETTLED * bonus
 
     return converge(improve, np.zeros_like(n), MOST_STEPS).reshape(shape)
 
@@ -102,7 +106,7 @@ def beta_bonus(discount: float, a: Array, b: Array, steps: int | None = None) ->
 def gaussian_bonus(discount: float, n: Array, steps: int | None = None) -> Array:
     """Return the index less the mean, in posterior sds, of arms known as well as by `n` rewards."""
     spans = _spans(discount, steps)
-    reach = math.ceil(GRID * (1.5 * spans[0] ** 0.5 + 2 * KERNEL))
+    reach = math.ceil(GRID * (ABOVE * spans[0] ** 0.5 + 2 * KERNEL))
     grid = np.arange(-reach, reach + 1) / GRID
     # Linear interpolation adds a variance of 1/6 of a squared spacing, so the kernel leaves it out.
     kernel = np.exp(-(np.arange(-GRID * KERNEL, GRID * KERNEL + 1) ** 2) / (GRID**2 - 1 / 6) / 2)

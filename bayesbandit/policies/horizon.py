@@ -13,9 +13,9 @@ from bayesbandit.policies.settings import flag, whole
 SETTLED = 0.003
 """Convergence is quadratic, so a step of this share of the bonus leaves about 1e-4 of it."""
 MOST_STEPS = 40
-"""A guard only: a horizon of 1e3 takes about four steps, and one of 1e9 about twelve."""
+"""A guard only: the steps needed grow as the logarithm of the horizon."""
 LONGEST_EXACT = 4096
-"""The work grows as horizon ** 1.5, and the table takes about half a minute here."""
+"""The work grows as horizon ** 1.5, so the table is already slow here."""
 
 
 class HorizonIndex(IndexPolicy):

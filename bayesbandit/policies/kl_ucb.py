@@ -9,7 +9,9 @@ from bayesbandit.numerics.settings import in_range
 from bayesbandit.policies.policy import IndexPolicy, View, prior_values
 
 NEWTON_STEPS = 4
-"""From the starting bounds, enough for 1e-5 of the distance from the mean."""
+"""From the starting bounds, enough for 1e-4 of the distance from the mean."""
+LEAST_COUNT = 1e-6
+"""Decay can leave an arm less evidence than this, where its bound is 1 anyway."""
 TINY = 1e-18
 """Keeps divisors above 0; its square still fits float32."""
 
@@ -61,8 +63,7 @@ class KLUCB(IndexPolicy):
         mean = (view.values.mean - self.low) / (self.high - self.low)
         log_t = xp.log(view.t)
         budget = log_t + self.c * xp.log(xp.maximum(log_t, 1))
-        # Decay can leave an arm with next to no evidence.
-        gap = _gap(view, xp.clip(mean, 0, 1), budget / xp.maximum(view.count, 1e-6))
+        gap = _gap(view, xp.clip(mean, 0, 1), budget / xp.maximum(view.count, LEAST_COUNT))
         return xp.where(tried, mean + gap, xp.inf)
 
 
