@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from bayesbandit.errors import ModelError
 from bayesbandit.inference import conjugate
+from bayesbandit.inference.general.buffer import Buffer
 from bayesbandit.inference.general.method import Inference
 from bayesbandit.inference.general.nuts import NUTS
 from bayesbandit.inference.general.posterior import Sampled
 from bayesbandit.inference.general.smc import SMC
-from bayesbandit.inference.general.store import Summed
+from bayesbandit.inference.general.store import Store, Summed
 from bayesbandit.inference.general.svi import SVI
-from bayesbandit.inference.general.target import dimension
 from bayesbandit.inference.posterior import Posterior
 from bayesbandit.model.contract import Checked
 from bayesbandit.numerics.random import Random
@@ -19,7 +19,7 @@ __all__ = ["Inference", "Start", "start"]
 
 GENERAL: dict[str, Inference] = {method.route: method for method in (SMC(), NUTS(), SVI())}
 NAMES = ("auto", "conjugate", *GENERAL)
-# Up to here SMC is as accurate as NUTS and cheaper: see `benchmarks/inference_routes.py`.
+# Up to here SMC is as accurate as NUTS and cheaper: see docs/routes.md.
 MOST_SMC_LATENTS = 16
 
 
@@ -43,13 +43,14 @@ def start(checked: Checked, inference: str | Inference, rng: Random) -> Start:
         return Start(exact, f"The model's structure proves it to be {exact.describe()}.")
     if inference == "conjugate":
         raise ModelError("The model is not proved conjugate. Use inference='auto'.")
+    store = Summed.find(checked) or Buffer.empty(checked.model)
     if inference == "auto":
-        method, reason = _automatic(checked)
+        method, reason = _automatic(checked, store)
     else:
         method = GENERAL[inference] if isinstance(inference, str) else inference
         reason = f"{method.route.upper()} was asked for."
-    prior = Sampled.start(checked, method, rng)
-    if isinstance(prior.store, Summed):
+    prior = Sampled.start(checked, method, store, rng)
+    if isinstance(store, Summed):
         cost = "The rows reduce to sufficient statistics, so time and memory do not grow with them."
     else:
         cost = (
@@ -58,9 +59,11 @@ def start(checked: Checked, inference: str | Inference, rng: Random) -> Start:
     return Start(prior, f"{reason} {cost}")
 
 
-def _automatic(checked: Checked) -> tuple[Inference, str]:
-    latents = dimension(checked.model)
+def _automatic(checked: Checked, store: Store) -> tuple[Inference, str]:
+    latents = store.moved(checked.model)
     scope = "in all" if checked.model.joint else "for each arm"
+    if isinstance(store, Summed) and store.leaf is not None and latents <= MOST_SMC_LATENTS:
+        scope = f"besides {store.leaf.name!r}, which has a closed form given the rest"
     size = (
         f"The model is not proved conjugate, and has {latents} latent{'s' * (latents > 1)} {scope}"
     )

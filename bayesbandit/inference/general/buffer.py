@@ -111,7 +111,8 @@ class Buffer(Store):
         width, none = model.program.n_features, np.zeros(0)
         context = None if width is None else np.zeros((width, 0))
         rows = Rows(np.zeros(0, int), none, context, none, none)
-        return cls(np.zeros((model.n_arms, 1)), rows, rows, np.zeros(1, int))
+        zeros = np.zeros((model.n_arms, 1))
+        return cls(zeros, zeros, rows, rows, np.zeros(1, int))
 
     @property
     def size(self) -> Array:
@@ -122,7 +123,8 @@ class Buffer(Store):
         return _joined(self.rows, self.recent)
 
     def _holding(self, rows: Rows, count: Array) -> Self:
-        return type(self)(count, rows, rows[:0].each(np.copy), np.array([len(rows.arm)]))
+        filled = np.array([len(rows.arm)])
+        return type(self)(count, self.resolution, rows, rows[:0].each(np.copy), filled)
 
     def _plus(self, rows: Rows) -> Self:
         count = self.count + in_one_lane(rows.arm, len(self.count))(rows.count)
@@ -185,18 +187,24 @@ class Buffer(Store):
             return jnp.broadcast_to(padded, (lanes, *padded.shape))
 
         count = jnp.broadcast_to(self.count, (len(self.count), lanes))
-        return type(self)(
-            count, jax.tree.map(roomy, self._all), None, jnp.broadcast_to(self.filled, lanes)
-        )
+        rows, filled = jax.tree.map(roomy, self._all), jnp.broadcast_to(self.filled, lanes)
+        return self.replace(count=count, rows=rows, recent=None, filled=filled)
 
     def select(self, model: Model, lane: Array, copy: Array) -> Listed:
         if namespace(self.count) is np:
             rows = self._all
-            return _listed(rows if model.joint else rows[rows.arm == copy])
+            return _listed(self._untied(rows if model.joint else rows[rows.arm == copy]))
         rows = jax.tree.map(lambda x: x[lane], self.rows)
         own = (rows.weight > 0) & (model.joint | (rows.arm == copy))
         index = jnp.flatnonzero(own, size=len(own))
         return Listed(own.sum(), rows.each(lambda x: x[..., index]))
+
+    def _untied(self, rows: Rows) -> Rows:
+        """Put half of each row a little to either side, if the rewards are all the same."""
+        if rows.total <= 1 or np.ptp(rows.reward) or not self.resolution.any():
+            return rows
+        half, step = rows.replace(weight=rows.weight / 2), self.resolution[rows.arm, 0]
+        return _joined(*(half.replace(reward=rows.reward + sign * step) for sign in (-1, 1)))
 
     def overflowed(self) -> Array:
         return self.recent is None and self.filled > self.rows.arm.shape[-1]

@@ -14,6 +14,10 @@ WORN = 0.5
 # Decay widens the posterior, and weights cannot show that its tails lack draws. Their variance is
 # infinite once half the evidence is gone, so draws are renewed well before that.
 FADED = 0.8
+# Weights with a smaller share of effective draws, or after more decay, may have missed part of the
+# posterior, so the fit does not rely on them.
+WARM_SHARE = 0.15
+WARM_KEPT = 0.6
 # Less than this many observations are as good as none.
 NEGLIGIBLE = 1e-3
 
@@ -32,7 +36,8 @@ class Cloud(Record):
     cumulative
         The running sum of the weights, which ends at 1: (n,).
     kept
-        What decay has multiplied the evidence by since the draws were made.
+        What decay has multiplied the evidence by since the draws were made, or 0 if the next fit
+        must not rely on them.
     refits
         How often the draws have been renewed.
     tuning, stats
@@ -90,7 +95,7 @@ class Cloud(Record):
             *readings, level = jax.tree.map(lambda x: x[..., index], arrays)
             even = jnp.arange(1, n + 1, dtype=level.dtype) / n
             return type(self)(
-                *readings, level, level, even, cloud.kept, cloud.refits, cloud.tuning, {}
+                *readings, level, level, even, 0 * cloud.kept, cloud.refits, cloud.tuning, {}
             )
 
         return jax.vmap(jax.vmap(one))(self)

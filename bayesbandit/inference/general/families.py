@@ -17,6 +17,7 @@ from bayesbandit.model.rows import Rows
 from bayesbandit.model.trace import CATEGORICAL, unwrap
 from bayesbandit.numerics.arrays import Array, namespace
 
+ROUNDING = 1e-13  # of a mean of equal numbers, relative to its size
 BERNOULLI = (dist.BernoulliProbs, dist.BernoulliLogits)
 BINOMIAL = (dist.BinomialProbs, dist.BinomialLogits)
 HURDLES = (
@@ -66,6 +67,10 @@ class Family(ABC):
     @abstractmethod
     def log_likelihood(self, features: Array, statistics: Statistics) -> Array:
         """Combine `features` (features, ...) with statistics that broadcast against each."""
+
+    def untied(self, statistics: Statistics, resolution: Array) -> Statistics:
+        """Spread out rewards that are all the same, if the posterior would otherwise collapse."""
+        return statistics
 
 
 def times(count: Array, term: Array) -> Array:
@@ -147,6 +152,11 @@ class Normal(Family):
         squares = (loc - seen.mean) ** 2 + share(seen.scatter, seen.count)
         return times(seen.count, curvature * squares - log_scale)
 
+    def untied(self, statistics: Statistics, resolution: Array) -> Statistics:
+        (seen,) = statistics
+        tied = (seen.count > 1) & (seen.scatter <= seen.count * (ROUNDING * seen.mean) ** 2)
+        return (seen.replace(scatter=seen.scatter + tied * (seen.count - 1) * resolution**2),)
+
 
 class LogNormal(Normal):
     def statistics(self, rows: Rows, by_arm: ByArm) -> Statistics:
@@ -178,6 +188,9 @@ class Hurdle(Family):
     def log_likelihood(self, features: Array, statistics: Statistics) -> Array:
         gate = sum(map(times, statistics[0].sums, features[:2]))
         return gate + self.base.log_likelihood(features[2:], statistics[1:])
+
+    def untied(self, statistics: Statistics, resolution: Array) -> Statistics:
+        return (statistics[0], *self.base.untied(statistics[1:], resolution))
 
 
 # Classes are matched exactly, since a subclass may have a density of its own.

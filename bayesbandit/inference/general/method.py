@@ -18,6 +18,8 @@ class Previous(NamedTuple):
         The draws so far (dimension, n), and their weights under the new evidence.
     warm
         Whether those weights still describe the posterior.
+    kept
+        As in `Cloud`.
     origin
         Draws from the prior, (dimension, n).
     """
@@ -25,6 +27,7 @@ class Previous(NamedTuple):
     free: Array
     log_weights: Array
     warm: Array
+    kept: Array
     origin: Array
     tuning: dict[str, Array]
 

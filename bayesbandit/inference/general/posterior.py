@@ -11,11 +11,10 @@ import numpy as np
 from bayesbandit.errors import FitError, ModelError
 from bayesbandit.inference.fit import Fit
 from bayesbandit.inference.general import refresh
-from bayesbandit.inference.general.buffer import Buffer
 from bayesbandit.inference.general.cloud import FADED, NEGLIGIBLE, Cloud, put, systematic
 from bayesbandit.inference.general.method import Inference
 from bayesbandit.inference.general.store import Store, Summed
-from bayesbandit.inference.general.target import dimension, possible
+from bayesbandit.inference.general.target import possible
 from bayesbandit.inference.general.values import WeightedValues, constrained, pick
 from bayesbandit.inference.posterior import Posterior
 from bayesbandit.model.contract import Checked
@@ -63,16 +62,15 @@ class Sampled(Posterior):
     needs_float64 = True
 
     @classmethod
-    def start(cls, checked: Checked, method: Inference, rng: Random) -> Self:
-        """Return a model's prior."""
+    def start(cls, checked: Checked, method: Inference, store: Store, rng: Random) -> Self:
+        """Return a model's prior, with an empty `store`."""
         model, seed = checked.model, rng.key_data()[0]
-        store = Summed.find(checked) or Buffer.empty(model)
         data = store.select(model, 0, np.int64(0))
-        n = method.size(dimension(model), live=True)
+        n = method.size(store.moved(model), live=True)
         first = compiled(partial(refresh.first, method, n), model, np.int64(0), data, seed)
 
-        def draw(copy: np.int64) -> Cloud:
-            cloud, log_weights, direct = first(model, copy, data, seed)
+        def draw(copy: np.int64) -> tuple[Cloud, Array]:
+            cloud, log_weights, direct, resolution = first(model, copy, data, seed)
             status = refresh.OK if log_weights.max() > -np.inf else refresh.IMPOSSIBLE
             if status == refresh.OK and not direct:
                 with float64_on_cpu():
@@ -84,15 +82,19 @@ class Sampled(Posterior):
                     "The prior could not be sampled. Check that its factors allow some of its "
                     "draws, and that its density has a finite integral."
                 )
-            return cloud
+            return cloud, resolution
 
         # Copies with the same settings share their draws, so that they tie.
-        made: dict[tuple[bytes, ...], Cloud] = {}
+        made: dict[tuple[bytes, ...], Any] = {}
         clouds = []
         for copy in np.arange(model.copies, dtype=np.int64):
             settings = tuple(x[copy].tobytes() for x in model.settings.values())
             clouds.append(made.get(settings) or made.setdefault(settings, draw(copy)))
-        cloud = jax.tree.map(lambda *copies: np.stack(copies)[None], *clouds)
+        cloud, resolution = jax.tree.map(lambda *copies: np.stack(copies)[None], *clouds)
+        # Rows that are kept are moved by it, which a bounded or a discrete reward may not survive.
+        unbounded = np.isinf([checked.support.lower, checked.support.upper]).all()
+        if isinstance(store, Summed) or (unbounded and not checked.support.integer):
+            store = store.replace(resolution=resolution.reshape(-1, 1))
         zero = np.zeros(1, int)
         return cls(model, store, cloud, cloud.free[0], seed, zero, zero, method)
 
@@ -203,7 +205,7 @@ class Sampled(Posterior):
         return Fit(latents, chains is not None, weight_ess=weight_ess, **findings)
 
     def widen(self, lanes: int, steps: int) -> Self:
-        n = self.method.size(dimension(self.model), live=False)
+        n = self.method.size(self.store.moved(self.model), live=False)
 
         def copied(x: Array) -> Array:
             return jnp.broadcast_to(x, (lanes, *x.shape[1:]))

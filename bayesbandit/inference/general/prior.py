@@ -11,13 +11,16 @@ from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.distributions.transforms import IdentityTransform, IndependentTransform
 
-from bayesbandit.inference.general.target import Target, unflatten
+from bayesbandit.inference.general.target import Target
+from bayesbandit.model.trace import parameters
 from bayesbandit.numerics.arrays import Array
 
 # A stand-in is sinh(spread × N(0, 1)), which reaches every order of magnitude up to about 1e9:
 # directly on the real line, and through the exponential or the logistic function elsewhere.
 REAL_SPREAD = 8.0
 BOUNDED_SPREAD = 1.5
+# A resolution is this share of a noise scale that the prior thinks this unlikely to be undercut.
+FINE, UNLIKELY = 0.03, 0.01
 
 
 def is_sampled(fn: Any) -> bool:
@@ -65,7 +68,7 @@ def draw(target: Target, key: Array) -> Array:
 
 def log_density(target: Target, point: Array) -> Array:
     """Return the log density that `draw` follows, up to a constant."""
-    free, total = unflatten(target.model, point), 0.0
+    free, total = target.sites(point), 0.0
     for name, site in target.trace(point).priors.items():
         transform, x = biject_to(site["fn"].support), free[name]
         if is_sampled(site["fn"]):
@@ -74,6 +77,21 @@ def log_density(target: Target, point: Array) -> Array:
         else:
             total -= ((jnp.arcsinh(x) / _spread(transform)) ** 2 + jnp.log1p(x * x)).sum() / 2
     return total
+
+
+def resolution(target: Target, free: Array) -> Array:
+    """Return a spread for each arm, far below any noise that the prior's draws allow.
+
+    Identical rewards are given this spread. Without any, the posterior of an unknown σ would
+    collapse to 0 or have no integral. It is 0 for a likelihood that has no scale.
+    """
+
+    def scale(point: Array) -> Array:
+        trace = target.trace(point)
+        return jnp.broadcast_to(parameters(trace.likelihood).get("scale", 0.0), trace.reward.shape)
+
+    low = jnp.nanquantile(jax.vmap(scale, -1)(free), UNLIKELY, axis=0)
+    return jnp.where(jnp.isfinite(low), FINE * low, 0)
 
 
 def is_direct(target: Target, point: Array) -> bool:

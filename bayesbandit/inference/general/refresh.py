@@ -7,24 +7,28 @@ import jax
 import jax.numpy as jnp
 
 from bayesbandit.inference.general import prior
-from bayesbandit.inference.general.cloud import Cloud, effective_share, systematic
+from bayesbandit.inference.general.cloud import (
+    WARM_KEPT,
+    WARM_SHARE,
+    Cloud,
+    effective_share,
+    systematic,
+)
 from bayesbandit.inference.general.method import Inference, Previous
 from bayesbandit.inference.general.target import Data, Target, possible
 from bayesbandit.model.model import Model
 from bayesbandit.numerics.arrays import Array
-
-# Weights with a smaller share of effective draws, or after more decay, may have missed part of the
-# posterior, so the fit does not rely on them.
-WARM_SHARE = 0.15
-WARM_KEPT = 0.6
 
 OK, IMPOSSIBLE, UNCONVERGED = range(3)
 
 
 def first(
     method: Inference, n: int, model: Model, copy: Array, data: Data, key: Array
-) -> tuple[Cloud, Array, bool]:
-    """Draw site by site. Also return the draws' log weights, and whether those are all equal."""
+) -> tuple[Cloud, Array, bool, Array]:
+    """Draw site by site.
+
+    Also return the draws' log weights, whether those are all equal, and the arms' `resolution`.
+    """
     target = Target(model, copy, data)
     keys = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"), n)
     free = jax.vmap(partial(prior.draw, target), out_axes=-1)(keys)
@@ -38,7 +42,12 @@ def first(
     else:
         log_weights = possible(log_prior - jax.vmap(partial(prior.log_density, target), -1)(free))
     notes = jnp.zeros((), int), *method.notes(target, free)
-    return Cloud.fresh(target, free, jnp.zeros(n), *notes), log_weights, direct
+    return (
+        Cloud.fresh(target, free, jnp.zeros(n), *notes),
+        log_weights,
+        direct,
+        prior.resolution(target, free),
+    )
 
 
 @partial(jax.jit, static_argnums=0)
@@ -47,7 +56,7 @@ def settle(
 ) -> tuple[Cloud, Array]:
     """Turn the result of `first` into draws from the prior, given its log weights and a key."""
     (log_weights, key), target = rest, Target(model, copy, data)
-    previous = Previous(cloud.free, log_weights, jnp.array(False), cloud.free, cloud.tuning)
+    previous = Previous(cloud.free, log_weights, jnp.array(False), 0.0, cloud.free, cloud.tuning)
     return _wrap(target, cloud, method.settle(target, previous, key))
 
 
@@ -59,7 +68,7 @@ def renew(
     (origin, key), target = rest, Target(model, copy, data)
     log_weights = possible(cloud.log_likelihood - cloud.base)
     warm = (effective_share(log_weights) >= WARM_SHARE) & (cloud.kept >= WARM_KEPT)
-    previous = Previous(cloud.free, log_weights, warm, origin, cloud.tuning)
+    previous = Previous(cloud.free, log_weights, warm, cloud.kept, origin, cloud.tuning)
     # Copies with the same history get the same draws, so that they tie.
     own = key.at[1].add(cloud.refits.astype(key.dtype) + 1)
     return _wrap(target, cloud, method.refit(target, previous, own))

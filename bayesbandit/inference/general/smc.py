@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.inference.general import prior
+from bayesbandit.inference.general import marginal, prior
 from bayesbandit.inference.general.cloud import effective_share, relative, systematic
 from bayesbandit.inference.general.method import Inference, Previous, Refit, whole
 from bayesbandit.inference.general.moves import mix
@@ -47,13 +47,14 @@ class SMC(Inference):
     Each row multiplies the weights by its likelihood. When fewer than half of the particles are
     effective, they are resampled and moved by Metropolis steps until they have forgotten where
     they were. After a large or surprising batch they are tempered anew from the prior, through
-    prior × likelihood^β.
+    prior × likelihood^β. In a hierarchical model whose arms are conjugate given the shared
+    latents, only those are moved, and the arms' own are drawn exactly.
 
     Parameters
     ----------
     num_particles
         For each arm of a per-arm model, or in all for a joint one. By default 2,048, or 4,096
-        with more than 3 latents. Each run of a simulation has 64 for each latent, from 256 to 2,048.
+        with more than 3 latents. A run of a simulation has 64 for each latent, from 256 to 2,048.
 
     Examples
     --------
@@ -80,9 +81,18 @@ class SMC(Inference):
         return self.num_particles or (in_use if live else min(in_run, LIVE_PARTICLES))
 
     def refit(self, target: Target, previous: Previous, key: Array) -> Refit:
-        return _attempts(target.parts, target.data.size, previous, key)
+        return marginal.integrated(self._refit, target, previous, key)
 
     def settle(self, target: Target, previous: Previous, key: Array) -> Refit:
+        return marginal.integrated(self._settle, target, previous, key)
+
+    def notes(self, target: Target, free: Array) -> tuple[dict[str, Array], dict[str, Array]]:
+        return marginal.notes(target), {}
+
+    def _refit(self, target: Target, previous: Previous, key: Array) -> Refit:
+        return _attempts(target.parts, target.data.size, previous, key)
+
+    def _settle(self, target: Target, previous: Previous, key: Array) -> Refit:
         def parts(free: Array, split: Array, stop: Array) -> Array:
             stand_in = possible(jax.vmap(partial(prior.log_density, target), -1)(free))
             ratio = possible(target.parts(free, 0, 0)[0] - stand_in)

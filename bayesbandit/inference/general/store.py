@@ -10,10 +10,10 @@ import numpy as np
 import numpyro.distributions as dist
 
 from bayesbandit.inference.evidence import by_lane, in_one_lane
-from bayesbandit.inference.general import families
+from bayesbandit.inference.general import families, leaves
 from bayesbandit.inference.general.cloud import Cloud
 from bayesbandit.inference.general.families import Family, Statistics
-from bayesbandit.inference.general.target import Data
+from bayesbandit.inference.general.target import Data, dimension
 from bayesbandit.model.contract import Checked
 from bayesbandit.model.model import Model
 from bayesbandit.model.outline import latents_of
@@ -24,9 +24,22 @@ from bayesbandit.numerics.host import float64_on_cpu
 
 
 class Store(Record, ABC):
-    """All evidence. `count` is each arm's observations, (arms, lanes)."""
+    """All evidence.
+
+    Attributes
+    ----------
+    count
+        Each arm's observations, (arms, lanes).
+    resolution
+        The spread that is assumed of an arm's rewards while they are all the same, (arms, 1).
+    """
 
     count: Array
+    resolution: Array
+
+    def moved(self, model: Model) -> int:
+        """Count the latents of a copy that cannot be integrated out."""
+        return dimension(model)
 
     @property
     @abstractmethod
@@ -35,7 +48,7 @@ class Store(Record, ABC):
 
     @abstractmethod
     def learn(self, rows: Rows, model: Model, cloud: Cloud) -> tuple[Self, Array, Array]:
-        """Add live rows. Also return the copy or copies that they reach, and their log likelihoods."""
+        """Add live rows. Also return the copies that they reach, and their log likelihoods."""
 
     @abstractmethod
     def observe(self, rows: Rows, model: Model, cloud: Cloud) -> tuple[Self, Array]:
@@ -71,6 +84,11 @@ class Summary(Data):
 
     statistics: Statistics
     family: Family = static()
+    conjugate: leaves.Leaf | None = static()
+
+    @property
+    def leaf(self) -> leaves.Leaf | None:
+        return self.conjugate
 
     def features(self, trace: Trace) -> Array:
         columns = self.family.features(trace.likelihood)
@@ -88,6 +106,7 @@ class Summed(Store):
 
     statistics: Statistics
     family: Family = static()
+    leaf: leaves.Leaf | None = static()
 
     @classmethod
     def find(cls, checked: Checked) -> Self | None:
@@ -97,7 +116,11 @@ class Summed(Store):
         n_arms = checked.model.n_arms
         nothing = Rows(np.zeros(2, int), np.ones(2), weight=np.zeros(2))
         statistics = family.statistics(nothing, in_one_lane(nothing.arm, n_arms))
-        return cls(np.zeros((n_arms, 1)), statistics, family)
+        zeros = np.zeros((n_arms, 1))
+        return cls(zeros, zeros, statistics, family, leaves.find(checked.outline))
+
+    def moved(self, model: Model) -> int:
+        return dimension(model) - (0 if self.leaf is None else model.n_arms)
 
     @property
     def size(self) -> Array:
@@ -145,14 +168,17 @@ class Summed(Store):
 
     def inherit(self, old: Any) -> Self:
         extra = len(self.count) - len(old.count)
-        return jax.tree.map(lambda x: np.pad(x, [(0, extra), (0, 0)]), old)
+        held = old.count, old.statistics
+        count, statistics = jax.tree.map(lambda x: np.pad(x, [(0, extra), (0, 0)]), held)
+        return self.replace(count=count, statistics=statistics)
 
     def widen(self, lanes: int, steps: int) -> Self:
-        return widen(self, lanes)
+        return widen(self, lanes).replace(resolution=self.resolution)
 
     def select(self, model: Model, lane: Array, copy: Array) -> Summary:
         arms = slice(None) if model.joint else namespace(copy).reshape(copy, 1)
-        return Summary(0, jax.tree.map(lambda x: x[arms, lane], self.statistics), self.family)
+        own = jax.tree.map(lambda x: x[arms, lane], self.statistics)
+        return Summary(0, self.family.untied(own, self.resolution[arms, 0]), self.family, self.leaf)
 
 
 def _family(checked: Checked) -> Family | None:

@@ -65,6 +65,11 @@ class Data(Record, ABC):
     size: Array
     """How many rows are held one by one."""
 
+    @property
+    def leaf(self) -> Any:
+        """The `Leaf` that can be integrated out, if there is one."""
+        return None
+
     @abstractmethod
     def log_likelihoods(self, model: Model, trace: Trace, split: Array, stop: Array) -> Array:
         """Return the log likelihood of the rows before `split`, and of the rest before `stop`."""
@@ -85,6 +90,9 @@ class Target:
     model: Model
     copy: Array
     data: Data
+
+    def sites(self, point: Array) -> dict[str, Array]:
+        return unflatten(self.model, point)
 
     def trace(self, point: Array) -> Trace:
         return trace_copy(self.model, point, self.copy)
