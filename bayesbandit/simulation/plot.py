@@ -21,6 +21,9 @@ MOST_ARMS = 20
 BAND = 2
 """Standard errors on each side of a curve, for about 95%."""
 
+LEGEND_COLUMNS = 3
+"""So many names of about 40 letters fit across the figure."""
+
 AS_TEXT = {"parse_math": False, "usetex": False}
 """Names and labels are never read as formulas."""
 
@@ -40,7 +43,13 @@ def plot(data: xr.Dataset) -> Figure:
         lines.append(_bound(panels[1, 0], data))
         names.append("Lai-Robbins bound (asymptotic)")
     # Matplotlib leaves out labels that start with an underscore, so they are set afterwards.
-    legend = figure.legend(lines, ["name"] * len(lines), loc="outside right upper", frameon=False)
+    legend = figure.legend(
+        lines,
+        ["name"] * len(lines),
+        loc="outside lower center",
+        ncols=LEGEND_COLUMNS,
+        frameon=False,
+    )
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set(text=name, **AS_TEXT)
     figure.suptitle(f"Means of {data.sizes['run']:,} runs, ± {BAND} standard errors")
