@@ -3,7 +3,8 @@
     python benchmarks/inference_accuracy.py --inference auto nuts svi [--data FOLDER] [--only WORD]
 
 Each line has the worst error of a mean, in posterior sds, and of an sd, over seeds and over every
-latent and value that is known. FOLDER holds rat_tumors.csv and posteriordb/{eight_schools,sblrc}.json.
+latent and value that is known. FOLDER holds rat_tumors.csv, and eight_schools.json and sblrc.json
+in a folder named posteriordb.
 """
 
 import argparse

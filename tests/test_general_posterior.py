@@ -217,7 +217,7 @@ def test_an_arm_beyond_its_particles_is_not_starved():
     bandit.update([0, 1], [5.2, -9.0], weight=1e4)
     chances = []
     for _ in range(400):
-        bandit.update(np.zeros(64, int), np.full(64, 5.2))
+        bandit.update(np.zeros(256, int), np.full(256, 5.2))
         chances.append((np.asarray(bandit.draws(2000))[:, 2] > 5.2).mean())
     assert min(chances) == 0
     assert np.mean(chances) == pytest.approx(stats.norm.sf(2.6), rel=0.4)

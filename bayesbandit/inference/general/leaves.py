@@ -1,7 +1,7 @@
 """Integrating the arms' own latents out of a hierarchical model, where they are conjugate.
 
-With `rate[arm]` drawn from a prior that has latents of its own, the posterior is a funnel in as many
-dimensions as there are arms. Without the rates it has a few, and each rate then has a closed form.
+With `rate[arm]` drawn from a prior that has latents of its own, the posterior is a funnel with a
+dimension for each arm. Without the rates it has a few, and each rate then has a closed form.
 """
 
 from abc import ABC, abstractmethod
@@ -108,7 +108,7 @@ KINDS: tuple[Any, ...] = (BetaRate, GammaRate, NormalMean)
 
 
 def find(outline: Outline) -> Leaf | None:
-    """Return a site that is proved to be conjugate given the others, for rows that can be summed."""
+    """Return a site that is proved conjugate given the others, for rows that can be summed."""
     model = outline.model
     if not model.joint or len(outline.shapes) < 2:
         return None

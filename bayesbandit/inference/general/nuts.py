@@ -214,7 +214,7 @@ class Round(NamedTuple):
 
 
 def _judge(draws: Array, stats: Array, thinning: Array, caution: Array) -> Any:
-    """Return the effort for the next run, whether the chains agree, and whether this one will do."""
+    """Return the next run's effort, whether the chains agree, and whether this run will do."""
     effective, r_hat = chains.convergence(draws)
     agreed = r_hat < AGREED
     divergent, steps = (stats[..., STATS.index(name)].mean() for name in ("diverging", "n_steps"))

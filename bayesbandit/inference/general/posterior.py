@@ -25,8 +25,9 @@ from bayesbandit.numerics.host import compiled, float64_on_cpu, over_lanes
 from bayesbandit.numerics.random import Random
 
 # An arm whose best draw is below another's worst would never be chosen, nor its draws renewed. So
-# all are renewed after as many rows as there are draws. Where a fit reads every row, it also waits
+# all are renewed after this many rows for each draw. Where a fit reads every row, it also waits
 # for the rows to grow by this share, which keeps the cost for each row constant.
+LIFETIME = 4
 ROWS_GROWTH = 0.5
 NO_DRAW = (
     "The rewards are impossible under every draw from the prior. Check their units, or widen the "
@@ -220,8 +221,8 @@ class Sampled(Posterior):
         return (by_arm.sum(0, keepdims=True) if self.model.joint else by_arm).T
 
     def _expired(self) -> Array:
-        n = self.cloud.cumulative.shape[-1]
-        return self.age >= namespace(self.age).maximum(n, ROWS_GROWTH * self.store.size)
+        lifetime = LIFETIME * self.cloud.cumulative.shape[-1]
+        return self.age >= namespace(self.age).maximum(lifetime, ROWS_GROWTH * self.store.size)
 
     def _latents(self, index: Array) -> dict[str, Array]:
         """Return the sites (..., m) at the draws `index` (copies, m) of a live posterior."""

@@ -29,6 +29,10 @@ COOLING = 0.02  # what the learning rate falls to within a round, so that the no
 # many sd, as a root mean square, and none by more than the second number.
 STILL = 0.07
 STILL_AT_MOST = 0.25
+# Ratios that lose less than this share of their draws have no tail to fit: a fit would find any
+# shape in their last digits. Their k is taken from their variance.
+NEARLY_EXACT = 0.1
+ROUNDING = 1e-12
 MOST_ROUNDS = 24
 PATIENCE = 4  # rounds, after each of which the rounds get twice as long
 
@@ -109,14 +113,7 @@ class SVI(Inference):
         return {"params": ravel_pytree(params)[0].astype(free.dtype)}, stats
 
     def findings(self, free: np.ndarray, stats: dict[str, np.ndarray]) -> dict[str, Any]:
-        from arviz_stats.base import array_stats
-
-        def tail_index(log_ratio: np.ndarray) -> float:
-            finite = log_ratio[np.isfinite(log_ratio)]
-            # ArviZ takes log likelihoods, which are the weights' logarithms negated.
-            return float(array_stats.psislw(-finite)[1]) if finite.std() > 0 else np.nan
-
-        pareto_k = np.array([tail_index(x) for x in stats["log_ratio"]])
+        pareto_k = np.array([_tail_index(x) for x in stats["log_ratio"]])
         return {"pareto_k": pareto_k, "steps": stats["steps"].astype(int)}
 
     def refit(self, target: Target, previous: Previous, key: Array) -> Refit:
@@ -201,6 +198,21 @@ class Round(NamedTuple):
     number: Array
     steps: Array
     still: Array
+
+
+def _tail_index(log_ratio: np.ndarray) -> float:
+    """Return the Pareto k of some importance ratios, or NaN if they do not vary."""
+    from arviz_stats.base import array_stats
+
+    finite = log_ratio[np.isfinite(log_ratio)]
+    if not len(finite) or np.ptp(finite) <= ROUNDING * (1 + abs(finite).max()):
+        return np.nan
+    weights = relative(finite)
+    lost = 1 - weights.mean() ** 2 / (weights**2).mean()
+    if lost < NEARLY_EXACT:  # a Pareto distribution loses (k / (1 - k))² of its draws
+        return float(lost**0.5 / (1 + lost**0.5))
+    # ArviZ takes log likelihoods, which are the weights' logarithms negated.
+    return float(array_stats.psislw(-finite)[1])
 
 
 @contextmanager
