@@ -15,6 +15,7 @@ from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.random import NumpyRandom
 
 REPLICATES = 300  # the rewards must beat all, which chance does at most once in 300
+POOLED = 200  # observations from which arms with few each are judged together
 IN_ORDER = "Pass the whole log as log=, with its rows in order of time."
 
 
@@ -89,9 +90,8 @@ class Examination:
                     message = "The likelihood has no sampler, so its predictions were not checked."
                     self.note("no sampler", message, "Give the distribution a sample method.")
         self._drift(seen, replicates, bool(conflicts))
-        if replicates is not None and (kept := judged[sample.arm]).any():
-            self.findings += misfit.check(subject, sample[kept], replicates[:, kept])
-            self.checked.append(f"the fit to {sample.trials[kept].sum():,.0f} observations")
+        if replicates is not None:
+            self._fit(sample, replicates)
 
         if seen.unordered:
             lost = "drift was not" if len(sample.arm) else "neither drift nor the fit was"
@@ -100,13 +100,27 @@ class Examination:
         few = self._labels(subject.offered[~judged[subject.offered]])
         if few and (len(sample.arm) or not seen.unordered):
             message = (
-                f"There is too little data to judge {text.listed(few)}: fewer than {ENOUGH} "
+                f"There is too little data to judge {text.listed(few)} alone: fewer than {ENOUGH} "
                 "observations among the rows checked."
             )
             remedy = (
                 "None is needed for an arm that is rarely chosen. log= checks earlier rows too."
             )
             self.note("little data", message, remedy, few)
+
+    def _fit(self, rows: Rows, replicates: Array) -> None:
+        learned = self.subject.state.posterior.count[rows.arm, 0]
+        rich, thin = learned >= ENOUGH, (learned >= conflict.FEWEST_REWARDS) & (learned < ENOUGH)
+        found: list[Finding] = []
+        total = 0.0
+        for kept, limits, fewest in ((rich, misfit.CLOSE, ENOUGH), (thin, misfit.GROSS, POOLED)):
+            if (count := rows.trials[kept].sum()) >= fewest:
+                total += count
+                found = found or [
+                    *misfit.check(self.subject, rows[kept], replicates[:, kept], limits)
+                ]
+        self.findings += found
+        self.checked += [f"the fit to {total:,.0f} observations"] if total else []
 
     def _drift(self, seen: Observations, replicates: Array | None, conflicts: bool) -> None:
         subject, rows, posterior = self.subject, seen.in_time, self.subject.state.posterior

@@ -6,6 +6,7 @@ every replicate, which corrects for the number of arms, and the gap must be larg
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import kl_div
@@ -17,10 +18,7 @@ from bayesbandit.diagnostics.subject import Subject
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array
 
-# The least gaps that matter. They also keep the pull of a weak prior on many arms from adding up.
-ZERO_GAP = 0.05  # in the share of zeros
-WIDER, NARROWER = 1.5, 0.25  # in the variance: intervals a fifth too narrow, or twice too wide
-TAIL, HEAVIER = 0.001, 3.0  # the share of predictions beyond a tail's start, and the excess there
+TAIL = 0.001  # the share of predictions beyond each tail's start
 OUTLIER = 1.5  # times the farthest of all predicted rewards
 FEWEST_EXPECTED = 0.5  # keeps a score finite where the model expects none
 LARGEST = 1e100  # keeps squares finite
@@ -37,6 +35,20 @@ TAILS = (
     "Look for errors among the extreme rewards. If they are real, use a likelihood with heavier "
     "tails, such as dist.StudentT, dist.LogNormal or dist.NegativeBinomial2."
 )
+
+
+class Limits(NamedTuple):
+    """The least gaps that matter: in the share of zeros, and as ratios of variances or of tails."""
+
+    zeros: float
+    wider: float
+    narrower: float
+    heavier: float
+
+
+CLOSE = Limits(0.05, 1.5, 0.25, 3.0)  # intervals that are a fifth too narrow, or twice too wide
+# With a few rewards each, many arms lean alike towards a prior that is merely rough.
+GROSS = Limits(0.3, 2.5, 0.0, 6.0)
 
 
 @dataclass(frozen=True)
@@ -68,7 +80,7 @@ class Totals:
         return labels, f" That is for arm {labels[0]!r}.{others}", worst[0]
 
 
-def check(subject: Subject, rows: Rows, replicates: Array) -> Iterator[Finding]:
+def check(subject: Subject, rows: Rows, replicates: Array, limits: Limits) -> Iterator[Finding]:
     """Compare rows of weight 1 with their `replicates` (draws, rows) from the posterior."""
     assert subject.support is not None
     if subject.support.name == "Bernoulli":
@@ -85,7 +97,7 @@ def check(subject: Subject, rows: Rows, replicates: Array) -> Iterator[Finding]:
         return Totals(subject, arms, np.column_stack([sums, sums.sum(1)]))
 
     zeros = totals(rewards == 0)
-    if found := zeros.beyond(abs(zeros.sums - zeros.expected) > ZERO_GAP * sizes):
+    if found := zeros.beyond(abs(zeros.sums - zeros.expected) > limits.zeros * sizes):
         labels, where, i = found
         seen, expected = zeros.sums[0, i] / sizes[i], zeros.sums[1:, i].mean() / sizes[i]
         message = f"{seen:.0%} of the rewards are zeros, where the model expects {expected:.0%}."
@@ -96,11 +108,11 @@ def check(subject: Subject, rows: Rows, replicates: Array) -> Iterator[Finding]:
     residual -= (by_arm(arm, residual, len(arms)) / counts)[:, arm]
     variance = np.bincount(arm, (residual**2).mean(0)) / counts
     z = residual / np.sqrt(np.where(variance > 0, variance, 1))[arm]
-    yield from _spread(totals(z**2 / 2))  # half a squared normal has a Poisson's mean and variance
+    yield from _spread(totals(z**2 / 2), limits)  # halved, its variance equals its mean
 
     low, high = np.quantile(z, [TAIL, 1 - TAIL])
     tails = totals((z < low) | (z > high))
-    if found := tails.beyond(tails.sums > HEAVIER * tails.expected):
+    if found := tails.beyond(tails.sums > limits.heavier * tails.expected):
         labels, where, i = found
         message = (
             f"The tails are heavier than the model allows: {tails.sums[0, i]:.0f} of "
@@ -117,12 +129,20 @@ def check(subject: Subject, rows: Rows, replicates: Array) -> Iterator[Finding]:
         yield Finding("tails", message, TAILS, (label,))
 
 
-def _spread(squares: Totals) -> Iterator[Finding]:
+def _spread(squares: Totals, limits: Limits) -> Iterator[Finding]:
     sums, expected = squares.sums, squares.expected
     predicted = np.maximum(sums[1:].mean(0), 1 / LARGEST)
     for name, matters, effect in (
-        ("overdispersion", sums > WIDER * expected, "overdispersed, so the posterior is too sure"),
-        ("underdispersion", sums < NARROWER * expected, "underdispersed, so learning is slow"),
+        (
+            "overdispersion",
+            sums > limits.wider * expected,
+            "overdispersed, so the posterior is too sure",
+        ),
+        (
+            "underdispersion",
+            sums < limits.narrower * expected,
+            "underdispersed, so learning is slow",
+        ),
     ):
         if found := squares.beyond(matters):
             labels, where, i = found

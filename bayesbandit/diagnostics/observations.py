@@ -143,7 +143,8 @@ class Observations:
         if not len(rows.arm):
             return cls(rows, rows, np.zeros(0, bool), False)
         start = first_in_time(rows)
-        in_time, unordered = rows[start:], 2 * start > len(rows.arm)
+        in_time = rows[start:]
+        unordered = bool(2 * start > len(rows.arm) and rows.count.sum() >= ENOUGH)
         if not whole:  # the end of a sorted table is no sample of it
             rows, start = in_time, 0
         if not len(rows.arm):

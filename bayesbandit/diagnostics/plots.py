@@ -1,4 +1,4 @@
-"""Pictures of a posterior. ArviZ is given positions, and labels are set afterwards as plain text."""
+"""Pictures of a posterior. ArviZ gets positions, and labels are set afterwards as plain text."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
