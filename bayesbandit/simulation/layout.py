@@ -23,6 +23,9 @@ TINY_LOOPS = "small-while-loop-hoisting"
 VECTOR = 16
 """The float32 numbers in the widest CPU register. Lanes come in multiples of it."""
 
+STRIDE = 4 * VECTOR
+"""A long loop takes four registers at a time, and any lanes left over one by one."""
+
 NARROW = 48
 """XLA unrolls a loop over fewer lanes instead of vectorising it, which is three times slower."""
 
@@ -87,7 +90,9 @@ class Layout:
         else:
             if run_bytes <= min(LIGHT_ARM * arms, HEAVY_RUN):
                 most = max(most, NARROW)
-            unit, fewest = (VECTOR if min(most, runs) >= VECTOR else 1), NARROW
+            widest = min(most, runs)
+            unit = STRIDE if widest >= 2 * STRIDE else VECTOR if widest >= VECTOR else 1
+            fewest = NARROW
             spread = min(SPREAD, _ceil(runs * steps * run_bytes, limits.least_work))
         wanted = min(most, max(_ceil(runs, spread), limits.narrowest // run_bytes, fewest))
         blocks = _ceil(runs, _ceil(wanted, unit) * unit)
