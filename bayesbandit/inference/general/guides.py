@@ -47,7 +47,9 @@ def automatic(make: Callable[..., Any], target: Target, loc: Array, root: Array)
         return loc + (root @ u if root.ndim == 2 else root * u)
 
     def model() -> None:
-        numpyro.factor("density", target.log_density(point(_flat("u", loc.shape))))
+        u = _flat("u", loc.shape)
+        if guide.prototype_trace is not None:  # the guide's first look needs only the shape
+            numpyro.factor("density", target.log_density(point(u)))
 
     guide = make(model, init_loc_fn=init_to_feasible)
     return Pair(model, guide, lambda params, key: point(guide.sample_posterior(key, params)["u"]))

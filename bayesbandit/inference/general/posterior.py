@@ -20,7 +20,7 @@ from bayesbandit.inference.posterior import Posterior
 from bayesbandit.model.contract import Checked
 from bayesbandit.model.model import Model
 from bayesbandit.model.rows import Rows
-from bayesbandit.numerics.arrays import Array, namespace, static
+from bayesbandit.numerics.arrays import Array, static
 from bayesbandit.numerics.host import compiled, float64_on_cpu, over_lanes
 from bayesbandit.numerics.random import Random
 
@@ -222,7 +222,7 @@ class Sampled(Posterior):
 
     def _expired(self) -> Array:
         lifetime = LIFETIME * self.cloud.cumulative.shape[-1]
-        return self.age >= namespace(self.age).maximum(lifetime, ROWS_GROWTH * self.store.size)
+        return (self.age >= lifetime) & (self.age >= ROWS_GROWTH * self.store.size)
 
     def _latents(self, index: Array) -> dict[str, Array]:
         """Return the sites (..., m) at the draws `index` (copies, m) of a live posterior."""
