@@ -1,7 +1,7 @@
 """SMC beside NUTS as the latents grow in number: the measurement behind the rule of "auto".
 
-Each route learns a logistic regression from 400 rows, 20 at a time. The first update compiles and is
-not timed. The gap is the worst difference between the two routes' means, in posterior sds.
+Each route learns a logistic regression from 400 rows, 20 at a time. The first update compiles and
+is not timed. The gap is the worst difference between the two routes' means, in posterior sds.
 
 python benchmarks/inference_routes.py [latents ...]
 """

@@ -146,7 +146,7 @@ def test_a_saved_bandit_continues_exactly(kept, tmp_path):
     np.testing.assert_array_equal(play(loaded, rewards[1]), play(bandit, rewards[1]))
 
 
-@BOTH_STORES
+@pytest.mark.parametrize("kept", [pytest.param(False, marks=slow), True])
 def test_compilations_are_logarithmic_in_the_rows(kept):
     generator, bandit = np.random.default_rng(0), bandit_of(kept, bb.SMC(65))
     with compilations() as seen:
@@ -192,6 +192,7 @@ def test_a_support_that_depends_on_a_latent():
         bandit.update(0, 11.0)
 
 
+@slow
 def test_a_flat_prior():
     def flat(reward=None):
         mu = numpyro.sample("mu", dist.ImproperUniform(dist.constraints.real, (), ()))
@@ -223,6 +224,7 @@ def test_an_arm_beyond_its_particles_is_not_starved():
     assert np.mean(chances) == pytest.approx(stats.norm.sf(2.6), rel=0.4)
 
 
+@slow
 def test_a_new_arm_starts_from_what_the_others_taught():
     bandit = bb.Bandit(3, pooled, inference="smc", seed=0)
     bandit.update([0, 1, 2], [4.0, 5.0, 6.0], weight=1e6)
@@ -254,6 +256,7 @@ def test_values_at_many_contexts():
     np.testing.assert_allclose(values.excess(mean * x)[0] / x * 4, stats.norm.pdf(0), atol=0.08)
 
 
+@slow
 def test_compiled_rows_learn_decay_and_run_out_of_room():
     agent = bandit_of(True, bb.SMC(2048), decay=0.99).agent(steps=200)
 

@@ -45,8 +45,8 @@ class Cloud(Record):
     """
 
     free: Array
-    features: Array | None
-    values: Array | None
+    features: Array
+    values: Array
     log_likelihood: Array
     base: Array
     cumulative: Array
@@ -63,7 +63,8 @@ class Cloud(Record):
         level = log_likelihood - log_likelihood.max()
         level = jnp.maximum(level, jnp.finfo(free.dtype).min)
         even = jnp.arange(1, n + 1, dtype=free.dtype) / n
-        return cls(free, *target.readings(free), level, level, even, jnp.ones_like(even[0]), *notes)
+        features, values = target.readings(free)
+        return cls(free, features, values, level, level, even, jnp.ones_like(even[0]), *notes)
 
     @property
     def weights(self) -> Array:
@@ -92,11 +93,10 @@ class Cloud(Record):
             order = jnp.argsort((cloud.free if cloud.values is None else cloud.values)[0])
             index = order[systematic(cloud.weights[order], 0.5, n)]
             arrays = cloud.free, cloud.features, cloud.values, cloud.log_likelihood
-            *readings, level = jax.tree.map(lambda x: x[..., index], arrays)
+            free, features, values, level = jax.tree.map(lambda x: x[..., index], arrays)
             even = jnp.arange(1, n + 1, dtype=level.dtype) / n
-            return type(self)(
-                *readings, level, level, even, 0 * cloud.kept, cloud.refits, cloud.tuning, {}
-            )
+            notes = 0 * cloud.kept, cloud.refits, cloud.tuning
+            return type(self)(free, features, values, level, level, even, *notes, {})
 
         return jax.vmap(jax.vmap(one))(self)
 

@@ -57,7 +57,8 @@ def automatic(make: Callable[..., Any], target: Target, loc: Array, root: Array)
 
 def written(function: Callable[..., Any], target: Target) -> Pair:
     """Fit a user's guide, which gets those of the model's arguments that it asks for."""
-    bound, arguments = target.model, {}
+    bound = target.model
+    arguments: dict[str, Any] = {}
     arms = jnp.arange(bound.n_arms) if bound.joint else jnp.reshape(target.copy, 1)
     recording = dataclasses.replace(bound.program, function=arguments.update)
     bound.replace(program=recording).trace_rows(None, arms)

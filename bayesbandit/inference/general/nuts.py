@@ -139,7 +139,7 @@ class NUTS(Inference):
         recorded = jnp.where(at.sampling, length, min(self.num_warmup // 2, length))
         share = (jnp.arange(length) < recorded) / (recorded * self.num_chains)
         weights = jnp.tile(share, self.num_chains).astype(draws.dtype)
-        flat = (x.reshape(len(weights), -1) for x in (draws, slopes))
+        flat = draws.reshape(len(weights), -1), slopes.reshape(len(weights), -1)
         mass, change = chains.inverse_mass(*flat, weights, at.tuning["mass"])
         level = weights @ stats[..., STATS.index("lp")].ravel()
         # The log density of a draw varies by about the root of half the dimension.
@@ -188,8 +188,8 @@ class NUTS(Inference):
             state, (slot, within) = transition(state), jnp.divmod(number - first, thinning)
             diverged = state.diverging | (diverged & (within > 0))
             stats = diverged, state.energy, -state.potential_energy, state.accept_prob
-            stats += state.num_steps, state.adapt_state.step_size
-            new = state.z, state.z_grad, jnp.array(stats, point.dtype)
+            effort = state.num_steps, state.adapt_state.step_size
+            new = state.z, state.z_grad, jnp.array([*stats, *effort], point.dtype)
             slot = jnp.maximum(slot, 0)
             return state, diverged, [x.at[slot].set(y) for x, y in zip(records, new, strict=True)]
 

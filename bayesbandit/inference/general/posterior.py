@@ -171,9 +171,10 @@ class Sampled(Posterior):
         tried = np.flatnonzero(self._by_copy(posterior.count))
         if self.model.joint or old.method != self.method:
             return posterior._anew(tried)
-        index = 0, tried
+        same = np.array([_settings_agree(self.model, old.model, copy) for copy in tried], bool)
+        index = 0, tried[same]
         cloud = jax.tree.map(lambda new, kept: put(new, index, kept[index]), self.cloud, old.cloud)
-        return posterior.replace(cloud=cloud)
+        return posterior.replace(cloud=cloud)._anew(tried[~same])
 
     def latents(self, rng: Random, *shape: int) -> dict[str, Array]:
         index = pick(self.cloud, rng, math.prod(shape)).swapaxes(0, 1)
@@ -202,7 +203,8 @@ class Sampled(Posterior):
             name: np.moveaxis(x, -1, 0).reshape(chains or 1, -1, *x.shape[:-1])
             for name, x in sites.items()
         }
-        findings = {"sample_stats": {}} | self.method.findings(cloud.free, cloud.stats)
+        findings: dict[str, Any] = {"sample_stats": {}}
+        findings |= self.method.findings(cloud.free, cloud.stats)
         return Fit(latents, chains is not None, weight_ess=weight_ess, **findings)
 
     def widen(self, lanes: int, steps: int) -> Self:
@@ -271,3 +273,12 @@ class Sampled(Posterior):
         start = self.cloud, self.broken, due
         cloud, broken, _ = jax.lax.while_loop(lambda carry: carry[2].any(), renew, start)
         return self.replace(cloud=cloud, broken=broken)
+
+
+def _settings_agree(one: Model, other: Model, copy: int) -> bool:
+    """Say whether two per-arm models give a copy the same settings."""
+    mine, theirs = (
+        {**model.program.shared, **{name: x[copy] for name, x in model.settings.items()}}
+        for model in (one, other)
+    )
+    return mine.keys() == theirs.keys() and all(np.array_equal(mine[k], theirs[k]) for k in mine)

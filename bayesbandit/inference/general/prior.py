@@ -46,7 +46,8 @@ def _spread(transform: Any) -> float:
 
 def draw(target: Target, key: Array) -> Array:
     """Draw one point, site by site, leaving out any factors."""
-    model, free = target.model, {}
+    model = target.model
+    free: dict[str, Array] = {}
     shapes = model.program.free_shapes
 
     def fill(site: dict[str, Any]) -> Array | None:
@@ -68,7 +69,8 @@ def draw(target: Target, key: Array) -> Array:
 
 def log_density(target: Target, point: Array) -> Array:
     """Return the log density that `draw` follows, up to a constant."""
-    free, total = target.sites(point), 0.0
+    free = target.sites(point)
+    total: Array = 0.0
     for name, site in target.trace(point).priors.items():
         transform, x = biject_to(site["fn"].support), free[name]
         if is_sampled(site["fn"]):

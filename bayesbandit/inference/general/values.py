@@ -81,7 +81,7 @@ class WeightedValues(Values):
     model: Model
     cloud: Cloud
     count: Array
-    context: Array | None
+    context: Array
 
     def draw(self, *shape: int) -> Array:
         xp, cloud, lanes = self.rng.xp, self.cloud, self.rng.lanes
@@ -111,7 +111,7 @@ class WeightedValues(Values):
             return block(slice(None))
         return np.concatenate([block(slice(i, i + width)) for i in range(0, lanes, width)], -1)
 
-    def _table(self, context: Array | None) -> Array:
+    def _table(self, context: Array) -> Array:
         """Return the value at every draw: (arms, lanes or 1, n)."""
         xp, cloud = self.rng.xp, self.cloud
         if cloud.values is not None:
@@ -128,7 +128,8 @@ class WeightedValues(Values):
         self, statistic: Callable[..., Array], *inputs: Array, tie: bool = True
     ) -> Array:
         """Apply `statistic(values, weights, *inputs)` along the draws, for each arm and lane."""
-        xp, context = self.rng.xp, self.context if self.cloud.values is None else None
+        xp = self.rng.xp
+        context: Array = self.context if self.cloud.values is None else None
         weights = self.cloud.weights.swapaxes(0, 1)
         arrays = [xp.atleast_2d(xp.asarray(x)) for x in inputs]
         widths = [x.shape[1] for x in (context, *arrays) if x is not None]
