@@ -17,13 +17,14 @@ from bayesbandit.live.arms import Arms, Label, as_label
 from bayesbandit.live.deciding import Decision, Request
 from bayesbandit.live.feedback import check_rewards, plain_row, read_rows
 from bayesbandit.live.holder import Holder
-from bayesbandit.live.inputs import Features, whole_number
+from bayesbandit.live.inputs import Features
 from bayesbandit.live.reports import Reports
 from bayesbandit.live.rules import Recipe
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.live.stream import Stream
 from bayesbandit.model.model import Model
 from bayesbandit.model.rows import Rows
+from bayesbandit.numerics.settings import whole_number
 from bayesbandit.policies.policy import Policy
 from bayesbandit.state import State
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bayesbandit.live.arms import Arms
-from bayesbandit.live.inputs import Context, common_length, whole_number
+from bayesbandit.live.inputs import Context, common_length
 from bayesbandit.numerics.random import NumpyRandom, defined
+from bayesbandit.numerics.settings import whole_number
 from bayesbandit.state import State
 
 CELLS = 2**13  # arms x decisions at a time: the scores stay in cache, and a sample of each fits

@@ -2,23 +2,16 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+
+from bayesbandit.numerics.settings import whole_number
 
 # With these, no sum of weighted squares can overflow float64.
 LARGEST = 1e100
 LARGEST_COUNT = 1e18
 MOST_FEATURES = 4095  # with an intercept, as many weights as a regression may have
-
-
-def whole_number(name: str, value: Any, low: int = 1, high: float = np.inf) -> int:
-    """Return `value` as an int, or raise if it is not one from `low` to `high`."""
-    if isinstance(value, Integral) and not isinstance(value, bool) and low <= int(value) <= high:
-        return int(value)
-    limits = f"from {low:,} to {high:,}" if high < np.inf else f"of at least {low:,}"
-    raise ValueError(f"{name} must be a whole number {limits}, not {value!r}.")
 
 
 def numbers(name: str, given: Any, low: float = -LARGEST, high: float = LARGEST) -> np.ndarray:

@@ -13,11 +13,11 @@ from bayesbandit.diagnostics.observations import filled
 from bayesbandit.diagnostics.prior_check import PriorCheck
 from bayesbandit.diagnostics.subject import Subject
 from bayesbandit.live.feedback import read_rows
-from bayesbandit.live.inputs import Context, whole_number
+from bayesbandit.live.inputs import Context
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.live.stream import Stream
 from bayesbandit.model.rows import Rows
-from bayesbandit.numerics.settings import in_range
+from bayesbandit.numerics.settings import in_range, whole_number
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesbandit.live.inputs import whole_number
 from bayesbandit.numerics.random import NumpyRandom, ScalarRandom
+from bayesbandit.numerics.settings import whole_number
 
 # Users draw their rewards from default_rng(seed), and choices must not follow the same numbers.
 SALT = int.from_bytes(b"bandit")

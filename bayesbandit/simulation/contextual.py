@@ -10,8 +10,8 @@ import pandas as pd
 from bayesbandit.numerics.arrays import Array, static
 from bayesbandit.numerics.random import Random
 from bayesbandit.numerics.reductions import pick
-from bayesbandit.numerics.settings import in_range
-from bayesbandit.simulation.environment import Environment, finite_array, whole_number
+from bayesbandit.numerics.settings import in_range, whole_number
+from bayesbandit.simulation.environment import Environment, finite_array
 
 DEFAULT_SIZE = 10
 """Arms and features of `Linear`, after the 10-armed testbed."""

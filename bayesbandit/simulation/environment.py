@@ -86,11 +86,3 @@ def finite_array(name: str, value: Any, ndims: tuple[int, ...], shape: str) -> n
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, not {array[~np.isfinite(array)][0]}.")
     return array
-
-
-def whole_number(name: str, value: Any, low: int = 1, high: int = 2**31 - 1) -> int:
-    """Return `value` as an int, or raise. Compiled code counts in 32 bits, hence the limit."""
-    is_number = isinstance(value, int | float | np.integer) and not isinstance(value, bool)
-    if is_number and low <= value <= high and value == int(value):
-        return int(value)
-    raise ValueError(f"{name} must be a whole number from {low} to {high:,}, not {value!r}.")

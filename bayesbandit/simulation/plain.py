@@ -9,9 +9,9 @@ from scipy.special import rel_entr
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.random import Random
 from bayesbandit.numerics.reductions import pick
-from bayesbandit.numerics.settings import in_range
+from bayesbandit.numerics.settings import in_range, whole_number
 from bayesbandit.numerics.transforms import NORMAL_REACH
-from bayesbandit.simulation.environment import Environment, finite_array, whole_number
+from bayesbandit.simulation.environment import Environment, finite_array
 
 
 class GivenMeans(Environment):

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from bayesbandit.simulation.environment import Environment, whole_number
+from bayesbandit.numerics.settings import whole_number
+from bayesbandit.simulation.environment import Environment
 from bayesbandit.simulation.feedback import Feedback
 from bayesbandit.simulation.job import Job, state_bytes
 from bayesbandit.simulation.layout import Layout
@@ -72,7 +73,11 @@ def simulate(
     _check_kinds(env, bandits, executor)
     steps = whole_number("steps", steps, high=MOST_STEPS)
     runs = whole_number("runs", runs, high=MOST_RUNS)
-    feedback = Feedback.of(whole_number("batch", batch), whole_number("delay", delay, 0), steps)
+    feedback = Feedback.of(
+        whole_number("batch", batch, 1, MOST_STEPS),
+        whole_number("delay", delay, 0, MOST_STEPS),
+        steps,
+    )
     if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
         raise ValueError(f"seed must be None or a whole number of at least 0, not {seed!r}.")
     seeds = np.random.SeedSequence(seed)
