@@ -15,6 +15,7 @@ from bayesbandit.model.outline import Outline
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array, Record, namespace, static
 from bayesbandit.numerics.host import compiled, over_lanes
+from bayesbandit.numerics.reductions import stored
 
 LARGEST_TABLE = 2**25  # elements: 256 MB in float64
 CACHED = 2**15  # elements that fit in a core's cache
@@ -23,9 +24,9 @@ CHUNK = 2**22  # elements of features that are held at once
 
 def transform(matrix: Array, vector: Array) -> Array:
     """Multiply (..., i, j, lanes or 1) by (..., j, lanes or 1) in each lane."""
-    if namespace(matrix) is namespace(vector) is np and matrix.shape[-1] == 1:
+    if type(matrix) is type(vector) is np.ndarray and matrix.shape[-1] == 1:
         return matrix[..., 0] @ vector
-    return (matrix * vector[..., None, :, :]).sum(-2)
+    return stored((matrix * vector[..., None, :, :]).sum(-2))
 
 
 class Design(Record, ABC):

@@ -83,10 +83,10 @@ class Regression(Conjugate):
         loc = (features * weights.mean).sum(1) + terms[:, -1]
         spread = transform(weights.root.swapaxes(1, 2), features)
         # A context of zeros may leave no doubt at all, and a CDF divides by the scale.
-        scale = xp.sqrt((spread * spread).sum(1) + xp.finfo(rng.dtype).tiny)
+        scale = xp.sqrt((spread * spread).sum(1) + np.finfo(rng.dtype).tiny)
         if self.noise is None:
             return NormalValues(rng, loc, scale)
-        df = xp.broadcast_to(2 * self.shape, (len(loc), self.shape.shape[1]))
+        df = 2 * self.shape
         return StudentValues(rng, df, loc, scale * xp.sqrt(weights.squares / df))
 
     def draw(self, rng: Random, *shape: int) -> tuple[Array, Array | None]:
@@ -126,27 +126,14 @@ class Regression(Conjugate):
         )
 
     def learn(self, rows: Rows, rng: Random) -> Self:
-        learned = self.observe(rows, rng) if len(rows.arm) == 1 else self._learn_many(rows)
-        if not np.isfinite(learned.weights.squares).all():
-            raise ValueError("The model's mean or σ is not a finite number on some of these rows.")
-        return learned
-
-    def _learn_many(self, rows: Rows) -> Self:
-        equations = {group.arm[0]: self.design.condensed(group) for group in rows.by_arm()}
         block = np.zeros_like(rows.arm) if self.joint else rows.arm
-        if self.joint:
-            equations = {0: np.hstack(list(equations.values()))}
-        weights = jax.tree.map(np.copy, self.weights)
-        for k, columns in equations.items():
-            one = Weights(weights.mean[k, None], weights.root[k, None], weights.squares[k, None])
-            one = one.with_many(columns[None, ..., None])
-            weights.mean[k], weights.root[k], weights.squares[k] = (
-                one.mean[0],
-                one.root[0],
-                one.squares[0],
-            )
+        if len(block) == 1:
+            equations = {block.item(): self.design.equations(rows)}
+        else:
+            equations = {group.arm[0]: self.design.condensed(group) for group in rows.by_arm()}
+            equations = {0: np.hstack(list(equations.values()))} if self.joint else equations
         return self.replace(
-            weights=weights,
+            weights=self.weights.with_blocks(equations),
             observations=self.observations + in_one_lane(rows.arm, len(self.count))(rows.count),
             rows=self.rows + in_one_lane(block, len(self.rows))(rows.weight),
         )

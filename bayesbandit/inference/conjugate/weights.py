@@ -1,5 +1,7 @@
 """A Gaussian over regression weights, kept as a square root so that it stays positive definite."""
 
+import math
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
@@ -53,6 +55,17 @@ class Weights(Record):
         return self._moved(
             triangle[..., :-1, :-1], triangle[..., :-1, -1:], triangle[..., -1, -1] ** 2
         )
+
+    def with_blocks(self, equations: Mapping[int, Array]) -> Self:
+        """Add equations (weights + 1, n) to some blocks of live weights, and touch no others."""
+        mean, root, squares = self.mean.copy(), self.root.copy(), self.squares.copy()
+        for k, columns in equations.items():
+            one, own = type(self)(mean[k, None], root[k, None], squares[k, None]), columns[None]
+            one = one.with_one(own) if columns.shape[1] == 1 else one.with_many(own[..., None])
+            if not math.isfinite(one.squares.item()):
+                raise ValueError("The model's mean or σ is not a finite number on some row.")
+            mean[k], root[k], squares[k] = one.mean, one.root, one.squares
+        return type(self)(mean, root, squares)
 
     def without(self, equations: Array) -> Self:
         """Take out equations that were added, and that leave much of the evidence in place."""
