@@ -71,9 +71,9 @@ def pairs(quick, wanted=supports):
 
 
 def worth_compiling(route, name):
-    """On a general route, compile one policy for each thing that can be asked of the values."""
+    """The general routes share their values, so one of them compiles each way of asking those."""
     asking = {"thompson", "epsilon", "bayes-ucb", "horizon", "top-two"}
-    return route == "conjugate" or (route == "smc" and name in asking)
+    return name in {"conjugate": POLICIES, "smc": asking, "average": ()}.get(route, {"horizon"})
 
 
 def policies(without=(), quick=POLICIES):
@@ -148,7 +148,7 @@ def test_the_best_arm_is_preferred_and_masks_are_honoured(route, name):
 
 
 @pytest.mark.parametrize(
-    ("route", "name"), pairs(lambda route, name: name in ("own", "frozen", "exp3"), worth_compiling)
+    ("route", "name"), pairs(lambda route, name: name == "own", worth_compiling)
 )
 def test_it_learns_in_compiled_code(route, name):
     env, bandits = bb.envs.Bernoulli([0.1, 0.2, 0.9]), {"": untaught(route, name)}

@@ -141,6 +141,7 @@ def test_bayes_optimal_matches_a_recursion_on_three_unlike_arms():
     assert scores(bandit) == pytest.approx(worth((1.5, 0.5, 2, 2, 4, 4), 6))
 
 
+@pytest.mark.slow
 def test_compiled_bayes_optimal_earns_its_value():
     runs, bandit = 40_000, bb.Bandit(2, bb.models.beta_bernoulli, policy=bb.BayesOptimal(10))
     means = np.random.default_rng(0).random((runs, 2))

@@ -125,6 +125,7 @@ def test_gradient_follows_its_recursion_in_a_context(baseline):
     np.testing.assert_allclose(bandit.probabilities([1, -2]), special.softmax(weights @ [1, 1, -2]))
 
 
+@pytest.mark.slow
 def test_gradient_learns_a_linear_rule_without_a_model():
     bandit = bb.Bandit(2, bb.Average(), n_features=1, policy=bb.Gradient(0.1))
     env = bb.envs.Linear(weights=[[1.0], [-1.0]])

@@ -121,5 +121,10 @@ def test_expected_excess_matches_quadrature(kind, parameters, oracle, compiled):
     if compiled:
         arrays, x, rng = to_jax(arrays), to_jax(x), JaxRandom(jnp.zeros((1, 2), jnp.uint32))
     excess, above = kind(rng, *arrays).excess(x)
-    np.testing.assert_allclose(excess[0], exact, rtol=0.01 if compiled else 1e-5)
+    # Next to the end of a Beta's support, one rounding of x moves the excess by several percent.
+    rounding = np.finfo(rng.dtype).epsneg * abs(x) * above[0]
+    assert (
+        abs(excess[0] - np.array(exact))
+        <= (0.01 if compiled else 1e-5) * np.array(exact) + rounding
+    ).all()
     np.testing.assert_allclose(above[0], oracle.sf(x), rtol=0.005 if compiled else 1e-6)
