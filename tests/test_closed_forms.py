@@ -9,6 +9,7 @@ from numpyro import distributions as dist
 from scipy import stats
 
 import bayesbandit as bb
+from bayesbandit.numerics.random import NumpyRandom
 
 RNG = np.random.default_rng(1)
 N = 14
@@ -212,6 +213,15 @@ def test_regression_with_shared_weights(by_row, known, curved):
     assert_draws_match(draws, exact)
     correlation = spread[0, 1] / np.sqrt(spread[0, 0] * spread[1, 1])
     assert np.corrcoef(draws.T)[0, 1] == pytest.approx(correlation, abs=0.03)
+
+
+@pytest.mark.parametrize("slope", [30, -30])
+def test_the_excess_of_a_rescaled_value_against_quadrature(slope):
+    posterior = bb.Bandit(1, valued_rate(lambda p: slope * p + 4)).state.posterior
+    values, x = posterior.values(None, NumpyRandom(np.random.default_rng(0))), slope * 0.6 + 4
+    over, density = slope * RATE + 4 - x, np.exp(BETA)
+    exact = [np.average(f, weights=density) for f in (np.maximum(over, 0), over > 0)]
+    np.testing.assert_allclose(np.ravel(values.excess(np.array([[x]]))), exact, rtol=1e-5)
 
 
 def test_p_best_and_expected_loss_against_quadrature():

@@ -16,7 +16,7 @@ def test_each_layer_imports_only_from_earlier_ones():
     for path in root.rglob("*.py"):
         layer = LAYERS.index(path.relative_to(root).parts[0].removesuffix(".py"))
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("bayesbandit."):
-                if LAYERS.index(node.module.split(".")[1]) > layer:
-                    upward.append(f"{path.relative_to(root)} imports {node.module}")
+            source = node.module or "" if isinstance(node, ast.ImportFrom) else ""
+            if source.startswith("bayesbandit.") and LAYERS.index(source.split(".")[1]) > layer:
+                upward.append(f"{path.relative_to(root)} imports {source}")
     assert upward == []

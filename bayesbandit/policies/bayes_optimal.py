@@ -14,9 +14,9 @@ from scipy import special
 from bayesbandit.inference.posterior import Posterior
 from bayesbandit.inference.values import BetaValues
 from bayesbandit.numerics.arrays import Array, namespace, static
+from bayesbandit.numerics.settings import whole_number
 from bayesbandit.policies.index_table import bernoulli_prior
 from bayesbandit.policies.policy import IndexPolicy, View
-from bayesbandit.policies.settings import whole
 
 MOST_ENTRIES = 30_000_000
 """The limit on states times arms, which keeps the work to seconds and the memory under 1 GB."""
@@ -48,7 +48,7 @@ class BayesOptimal(IndexPolicy):
     needs_uncertainty = True
 
     def __post_init__(self) -> None:
-        self.horizon = whole("horizon", self.horizon, 1)
+        self.horizon = whole_number("horizon", self.horizon, 1)
         self.start: Array = None
         self.table: Array = None
 

@@ -9,9 +9,9 @@ import numpy as np
 from bayesbandit.inference.posterior import Posterior
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array, static
-from bayesbandit.numerics.settings import in_range
+from bayesbandit.numerics.settings import in_range, whole_number
 from bayesbandit.policies.policy import Policy, View
-from bayesbandit.policies.settings import flag, whole
+from bayesbandit.policies.settings import flag
 
 
 class EpsilonPolicy(Policy):
@@ -138,7 +138,7 @@ class EpsilonFirst(EpsilonPolicy):
     freeze: bool = static(default=False)
 
     def __post_init__(self) -> None:
-        self.steps = float(whole("steps", self.steps, 0))
+        self.steps = float(whole_number("steps", self.steps, 0))
         self.freeze = flag("freeze", self.freeze)
 
     def prepare(self, prior: Posterior, n_features: int | None) -> Self:

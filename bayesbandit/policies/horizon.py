@@ -6,9 +6,10 @@ from bayesbandit.inference.posterior import Posterior
 from bayesbandit.inference.values import Values
 from bayesbandit.numerics.arrays import Array, static
 from bayesbandit.numerics.iteration import converge
+from bayesbandit.numerics.settings import whole_number
 from bayesbandit.policies.index_table import TABULATED, IndexTable
 from bayesbandit.policies.policy import IndexPolicy, View
-from bayesbandit.policies.settings import flag, whole
+from bayesbandit.policies.settings import flag
 
 SETTLED = 0.003
 """Convergence is quadratic, so a step of this share of the bonus leaves about 1e-4 of it."""
@@ -51,7 +52,7 @@ class HorizonIndex(IndexPolicy):
     needs_uncertainty = True
 
     def __post_init__(self) -> None:
-        self.horizon = float(whole("horizon", self.horizon, 1))
+        self.horizon = float(whole_number("horizon", self.horizon, 1))
         self.exact = flag("exact", self.exact)
         self.table: Any = None
         if self.exact and self.horizon > LONGEST_EXACT:

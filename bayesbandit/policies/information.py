@@ -1,9 +1,9 @@
 """Information-directed sampling."""
 
 from bayesbandit.numerics.arrays import Array, one_hot, static
+from bayesbandit.numerics.settings import whole_number
 from bayesbandit.policies.contest import TINY, contest
 from bayesbandit.policies.policy import Policy, View
-from bayesbandit.policies.settings import whole
 
 
 class InformationDirected(Policy):
@@ -32,7 +32,7 @@ class InformationDirected(Policy):
     needs_uncertainty = True
 
     def __post_init__(self) -> None:
-        self.draws = whole("draws", self.draws, 2)
+        self.draws = whole_number("draws", self.draws, 2)
 
     def scores(self, view: View) -> Array:
         xp, rng = view.xp, view.rng

@@ -13,14 +13,6 @@ def positive(name: str, value: object) -> float:
     return number
 
 
-def whole(name: str, value: object, low: int) -> int:
-    """Return `value` as an int, or raise if it is not a whole number of at least `low`."""
-    number = in_range(name, value, low)
-    if not number.is_integer():
-        raise ValueError(f"{name} must be a whole number, not {value!r}.")
-    return int(number)
-
-
 def flag(name: str, value: object) -> bool:
     """Return `value` as a bool, or raise if it is anything else."""
     if not isinstance(value, bool | np.bool_):

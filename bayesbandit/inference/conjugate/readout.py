@@ -119,6 +119,14 @@ class RescaledValues(Values):
         below = self.inner.cdf((x - self.shift) / self.slope)
         return self.rng.xp.where(self.slope > 0, below, 1 - below)
 
+    def excess(self, x: Array) -> tuple[Array, Array]:
+        xp, rising, point = self.rng.xp, self.slope > 0, (x - self.shift) / self.slope
+        above, chance = self.inner.excess(point)
+        below = xp.maximum(above + point - xp.where(rising, 0, self.inner.mean), 0)
+        return abs(self.slope) * xp.where(rising, above, below), xp.where(
+            rising, chance, 1 - chance
+        )
+
 
 class Evaluated(Readout):
     """The value is whatever the model computes from exact draws of the latents."""

@@ -238,3 +238,6 @@ class SharedValues(Values):
 
     def cdf(self, x: Array) -> Array:
         return self.marginals.cdf(x)
+
+    def excess(self, x: Array) -> tuple[Array, Array]:
+        return self.marginals.excess(x)
