@@ -61,6 +61,7 @@ def test_summary_loo_and_compare(tree):
     assert azs.compare({"wide": normal(3.0), "right": tree}).index[0] == "right"
 
 
+@pytest.mark.filterwarnings("ignore:Dataset.to_array")  # in ArviZ 1.3's plot_forest
 @pytest.mark.parametrize(
     "name", ["plot_forest", "plot_trace", "plot_prior_posterior", "plot_ppc_dist"]
 )

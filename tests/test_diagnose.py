@@ -159,7 +159,7 @@ def test_a_change_in_daily_counts_and_in_a_long_log(rng):
     assert "drift" in problems(taught("clicks", arm, reward), log={"arm": arm, "reward": reward})
 
 
-def test_a_context_that_moves_is_no_drift_but_a_change_given_it_is(rng):
+def test_a_context_that_moves_is_no_drift_but_a_change_or_a_curve_is_found(rng):
     context = np.column_stack([np.linspace(-2, 2, 1000), rng.normal(size=1000)])
     arm, reward = rng.integers(2, size=1000), rng.normal(context @ [1, -1])
     start = bb.Bandit(2, bb.models.linear, prior={"mean": 0, "scale": 1}, n_features=2, seed=0)
@@ -167,6 +167,9 @@ def test_a_context_that_moves_is_no_drift_but_a_change_given_it_is(rng):
         bandit = copy.copy(start)
         bandit.update(arm, reward + jump * (np.arange(1000) > 500), context)
         assert list(problems(bandit)) == expected
+    start.update(arm, reward + 0.5 * (arm == 1) * context[:, 1] ** 2, context)
+    found = problems(start)["curvature"]
+    assert (found.arms, found.message[-10:]) == ((1,), "feature 1.")
 
 
 @pytest.mark.parametrize("rows", [1500, 30_000])

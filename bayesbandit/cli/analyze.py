@@ -11,14 +11,19 @@ from bayesbandit.cli.lookup import find_model
 from bayesbandit.offline import wording
 from bayesbandit.offline.analysis import Analysis, analyze
 from bayesbandit.offline.logs import read_log
+from bayesbandit.offline.report_table import table
 
 _MARKS = {"point": ".", "comma": ",", None: None}
 
 
 def run(options: Namespace) -> None:
     """Carry out the command."""
-    if options.save and options.save.exists() and options.save.samefile(options.log):
-        raise ValueError("--save would overwrite the log. Give another file.")
+    report = getattr(options, "report", None)
+    for name, path in (("--save", options.save), ("--report", report)):
+        if path and path.exists() and path.samefile(options.log):
+            raise ValueError(f"{name} would overwrite the log. Give another file.")
+    if report and options.save and report.resolve() == options.save.resolve():
+        raise ValueError("--save and --report name the same file. Give each its own.")
     log = read_log(
         options.log,
         options.arm,
@@ -31,6 +36,10 @@ def run(options: Namespace) -> None:
     )
     model = find_model(options.model) if options.model else None
     analysis = analyze(log, model, dict(options.prior), dict(options.at), options.seed)
+    if report:
+        from bayesbandit.offline.report import page  # Matplotlib and ArviZ are slow to import
+
+        report.write_text(page(analysis, options.log.name), encoding="utf-8")
     if options.save:
         analysis.bandit.save(options.save)
     if options.json:
@@ -39,24 +48,13 @@ def run(options: Namespace) -> None:
         saved = [f"Saved the bandit to {options.save}."] if options.save else []
         if options.save and analysis.features:
             saved += [f"Its context is: {', '.join(f.name for f in analysis.features)}."]
-        terminal.show(wording.answer(analysis), _table(analysis), wording.method(analysis) + saved)
-
-
-def _table(analysis: Analysis) -> list[str]:
-    spec = wording.value_format(analysis.summary)
-    rows = [["arm", "n", "mean", "2.5%", "97.5%", "chance best", "expected loss", "next split"]]
-    for label, row in analysis.summary.iterrows():
-        rows.append(
-            [
-                label,
-                f"{row['n']:,.12g}",
-                *(format(row[column], spec) for column in ("mean", "lower", "upper")),
-                wording.percent(row["p_best"]),
-                format(row["expected_loss"], spec),
-                f"{analysis.split[label]:.1%}",
-            ]
+        saved += [f"Wrote the report to {report}."] if report else []
+        terminal.show(
+            wording.answer(analysis),
+            terminal.table(table(analysis)),
+            *(part.split("\n") for part in repr(analysis.diagnosis).split("\n\n")),
+            wording.method(analysis) + saved,
         )
-    return terminal.table(rows)
 
 
 def _record(analysis: Analysis) -> dict[str, Any]:
@@ -75,6 +73,8 @@ def _record(analysis: Analysis) -> dict[str, Any]:
         "context": context,
         "rows": len(analysis.log.reward),
         "notes": list(analysis.log.notes),
+        "ok": analysis.diagnosis.ok,
+        "findings": [asdict(finding) for finding in analysis.diagnosis.findings],
     }
 
 

@@ -15,7 +15,9 @@ from bayesbandit.numerics.arrays import Array
 # the customary R-hat of 1.01 by chance in one latent of ten.
 HIGHEST_R_HAT = 1.05
 FEWEST_EFFECTIVE = 100  # draws: a mean is then known to a tenth of an sd
-DIVERGENT_SHARE = 0.002  # of a copy's draws; fewer occur in sound fits, and get a note
+# Sound fits diverge now and then at the usual step size. A funnel does so more often, or goes on
+# doing so at steps small enough for this acceptance rate.
+DIVERGENT_SHARE, SMALL_STEPS = 0.01, 0.875
 LOWEST_BFMI = 0.3  # Betancourt's rule of thumb
 LOWEST_DIVERSITY = 0.5
 HIGHEST_K, K_ERROR = 0.7, 0.1  # Vehtari and others' limit, and an estimate's standard error
@@ -97,16 +99,9 @@ def _chains(copies: Copies, fit: Fit) -> tuple[list[str], list[Finding]]:
         ess = np.where(fixed, np.inf, np.minimum(array_stats.ess(draws, **axes), tails))
         energy = fit.sample_stats["energy"][..., copies.index]
         bfmi = (np.diff(energy, axis=1) ** 2).mean((0, 1)) / energy.var(1).mean(0)
-    diverging = fit.sample_stats["diverging"][..., copies.index]
-    count, share = diverging.sum(), diverging.mean((0, 1))
-
-    problem = bool(share.max() > DIVERGENT_SHARE)
-    message = f"NUTS had divergences: {count:,}, or up to {share.max():.1%} of its draws"
-    message += ", so it may have missed part of the posterior, as in a funnel." if problem else "."
+    count = fit.sample_stats["diverging"][..., copies.index].sum()
     findings = [
-        *copies.finding(
-            "divergences", share - DIVERGENT_SHARE * problem, message, NON_CENTRED, problem
-        ),
+        *_divergences(copies, fit),
         *copies.finding(
             "R-hat",
             r_hat.max(1) - HIGHEST_R_HAT,
@@ -128,3 +123,17 @@ def _chains(copies: Copies, fit: Fit) -> tuple[list[str], list[Finding]]:
         ),
     ]
     return [f"R-hat {r_hat.max():.3f}", f"ESS {ess.min():.0f}", f"{count:,} divergent"], findings
+
+
+def _divergences(copies: Copies, fit: Fit) -> Iterator[Finding]:
+    diverging, accepted = (
+        fit.sample_stats[name][..., copies.index] for name in ("diverging", "acceptance_rate")
+    )
+    count, share = diverging.sum((0, 1)), diverging.mean((0, 1))
+    serious = (share > DIVERGENT_SHARE) | ((count > 1) & (accepted.mean((0, 1)) > SMALL_STEPS))
+    message = f"NUTS had divergences: {count.sum():,}, or up to {share.max():.2%} of its draws"
+    if serious.any():
+        message += ", so it may have missed part of the posterior, as in a funnel."
+        return copies.finding("divergences", share * serious, message, NON_CENTRED)
+    message += ". So few are common in sound fits."
+    return copies.finding("divergences", share, message, NON_CENTRED, problem=False)

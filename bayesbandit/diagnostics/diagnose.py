@@ -4,7 +4,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bayesbandit.diagnostics import computation, conflict, drift, misfit, predictive, summary, text
+from bayesbandit.diagnostics import (
+    computation,
+    conflict,
+    curvature,
+    drift,
+    misfit,
+    predictive,
+    summary,
+    text,
+)
 from bayesbandit.diagnostics.findings import Diagnosis, Finding
 from bayesbandit.diagnostics.observations import ENOUGH, Observations, typical_context
 from bayesbandit.diagnostics.subject import Subject
@@ -16,7 +25,7 @@ from bayesbandit.numerics.random import NumpyRandom
 
 REPLICATES = 300  # the rewards must beat all, which chance does at most once in 300
 POOLED = 200  # observations from which arms with few each are judged together
-IN_ORDER = "Pass the whole log as log=, with its rows in order of time."
+IN_ORDER = "To check for drift, give rows in order of time, or counts for each day."
 
 
 def diagnose(subject: Subject, rows: Rows | None, generator: np.random.Generator) -> Diagnosis:
@@ -92,24 +101,26 @@ class Examination:
         self._drift(seen, replicates, bool(conflicts))
         if replicates is not None:
             self._fit(sample, replicates)
+            if sample.context is not None and (kept := judged[sample.arm]).any():
+                self._curvature(sample[kept], replicates[:, kept])
 
         if seen.unordered:
             lost = "drift was not" if len(sample.arm) else "neither drift nor the fit was"
+            advice = IN_ORDER if len(sample.arm) else f"Pass the whole log as log=. {IN_ORDER}"
             message = f"Most rows are aggregated, sorted or all alike, so {lost} checked on them."
-            self.note("order", message, IN_ORDER)
+            self.note("order", message, advice)
         few = self._labels(subject.offered[~judged[subject.offered]])
         if few and (len(sample.arm) or not seen.unordered):
             message = (
                 f"There is too little data to judge {text.listed(few)} alone: fewer than {ENOUGH} "
                 "observations among the rows checked."
             )
-            remedy = (
-                "None is needed for an arm that is rarely chosen. log= checks earlier rows too."
-            )
+            remedy = "None is needed for an arm that is rarely chosen. Otherwise, check more rows."
             self.note("little data", message, remedy, few)
 
     def _fit(self, rows: Rows, replicates: Array) -> None:
         learned = self.subject.state.posterior.count[rows.arm, 0]
+        learned = learned * misfit.shaped(self.subject, rows)
         rich, thin = learned >= ENOUGH, (learned >= conflict.FEWEST_REWARDS) & (learned < ENOUGH)
         found: list[Finding] = []
         total = 0.0
@@ -121,6 +132,11 @@ class Examination:
                 ]
         self.findings += found
         self.checked += [f"the fit to {total:,.0f} observations"] if total else []
+
+    def _curvature(self, rows: Rows, replicates: Array) -> None:
+        if len(features := curvature.numeric(rows)):
+            self.findings += curvature.check(self.subject, rows, replicates, features)
+            self.checked.append("curvature in the context")
 
     def _drift(self, seen: Observations, replicates: Array | None, conflicts: bool) -> None:
         subject, rows, posterior = self.subject, seen.in_time, self.subject.state.posterior

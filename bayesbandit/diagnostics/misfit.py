@@ -80,14 +80,15 @@ class Totals:
         return labels, f" That is for arm {labels[0]!r}.{others}", worst[0]
 
 
+def shaped(subject: Subject, rows: Rows) -> Array:
+    """Say which rows can show a misfit. A single row, or one of 0 or 1, shows only a level."""
+    several = np.bincount(rows.arm)[rows.arm] > 1
+    binary = subject.support is not None and subject.support.name == "Bernoulli"
+    return several & (rows.trials > 1) if binary else several
+
+
 def check(subject: Subject, rows: Rows, replicates: Array, limits: Limits) -> Iterator[Finding]:
     """Compare rows of weight 1 with their `replicates` (draws, rows) from the posterior."""
-    assert subject.support is not None
-    if subject.support.name == "Bernoulli":
-        # The rate is all there is to a reward of 0 or 1, but a count of successes has a spread.
-        rows, replicates = rows[rows.trials > 1], replicates[:, rows.trials > 1]
-    if not len(rows.arm):
-        return
     rewards = np.nan_to_num(np.vstack([rows.reward, replicates])).clip(-LARGEST, LARGEST)
     arms, arm, counts = np.unique(rows.arm, return_inverse=True, return_counts=True)
     sizes = np.append(counts, counts.sum())

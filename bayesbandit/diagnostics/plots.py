@@ -1,5 +1,6 @@
 """Pictures of a posterior. ArviZ gets positions, and labels are set afterwards as plain text."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bayesbandit.diagnostics import predictive, summary, text
 from bayesbandit.diagnostics.history import replay
+from bayesbandit.diagnostics.misfit import LARGEST
 from bayesbandit.diagnostics.observations import Observations, by_arm, typical_context
 from bayesbandit.diagnostics.subject import Subject
 from bayesbandit.inference.values import Values
@@ -41,7 +43,12 @@ def plot(
         raise ValueError(f"kind must be one of {', '.join(map(repr, KINDS))}, not {kind!r}.")
     subject.require_model()
     context = typical_context(subject, rows) if context is None else context
-    return KINDS[kind](Plots(subject, rows, context, generator))
+    with warnings.catch_warnings():
+        # ArviZ's own use of xarray, which a user can do nothing about.
+        warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")
+        # Rewards of 0 and 1 under a model of other numbers are a misfit that should be drawn.
+        warnings.filterwarnings("ignore", ".* look binary")
+        return KINDS[kind](Plots(subject, rows, context, generator))
 
 
 @dataclass
@@ -94,13 +101,13 @@ class Plots:
             kind="kde" if smooth else "ecdf",
             col_wrap=columns,
             color=["C7", "C0"],
-            visuals={"legend": False},
             **_sized(0.8 + 2.2 * -(-len(top) // columns)),
         ).viz["figure"].item()  # fmt: skip
         for axes, name in zip(figure.axes, self._names(top), strict=False):
             axes.set_title(name, **AS_TEXT)
             axes.xaxis.set_major_locator(MaxNLocator(4))
         keys = [plt.Line2D([], [], color=colour) for colour in ("C7", "C0")]
+        figure.legends.clear()  # ArviZ's own covers a panel
         figure.legend(keys, list(draws), loc="outside lower center", ncols=2, frameon=False)
         some = f" for the {len(top)} leading arms" * (len(top) < len(self.subject.offered))
         return _titled(figure, f"Prior and posterior value{some}")
@@ -141,7 +148,7 @@ class Plots:
         subject, model = self.subject, self.subject.require_model()
         rows = Observations.of(subject, self._require_rows()).sample
         if not len(rows.arm):
-            raise ValueError("The recent rows are no sample of the rewards. Pass all as log=.")
+            raise ValueError("The rows are sorted, or all of removed arms. Pass the whole log=.")
         latents = predictive.draw(subject.state.posterior, REPLICATES, self.generator)
         replicates = predictive.replicate(model, latents, rows, self.generator)
         if replicates is None or subject.support is None:
@@ -273,7 +280,7 @@ def _pitch(places: Array) -> float:
 
 def _trimmed(draws: Array) -> Array:
     cut = int(CUT * len(draws))
-    return np.sort(draws, axis=0)[cut : len(draws) - cut]
+    return np.sort(draws, axis=0)[cut : len(draws) - cut].clip(-LARGEST, LARGEST)
 
 
 def _percent(chance: float) -> str:

@@ -96,10 +96,9 @@ def _at_pairs(
         numbers = start + np.arange(DRAWS_AT_ONCE)
         some = {name: np.moveaxis(x, -1, 0)[numbers % n_draws] for name, x in latents.items()}
         with float64_on_cpu():
-            blocks.append(_block(read, model, some, rows, key, numbers))
-    return jax.tree.map(
-        lambda *parts: np.vstack([np.asarray(x)[:, :n_rows] for x in parts])[:n_draws], *blocks
-    )
+            block = _block(read, model, some, rows, key, numbers)
+        blocks.append(jax.tree.map(lambda x: np.asarray(x)[:, :n_rows].copy(), block))
+    return jax.tree.map(lambda *parts: np.vstack(parts)[:n_draws], *blocks)
 
 
 @partial(jax.jit, static_argnums=0)

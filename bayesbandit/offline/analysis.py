@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bayesbandit import models
+from bayesbandit.diagnostics.findings import Diagnosis
 from bayesbandit.live.bandit import Bandit
 from bayesbandit.offline.defaults import choose_model, weak_prior
 from bayesbandit.offline.features import Feature, encode, features_of, point
@@ -36,6 +37,8 @@ class Analysis:
         How the log's context columns became the bandit's context; empty without any.
     context
         Where the arms are compared, (features,), or None: the log's mean, with `at` put in.
+    rows
+        The log as the bandit learned it: the arguments of `update`.
     """
 
     log: Log
@@ -47,12 +50,18 @@ class Analysis:
     features: list[Feature]
     at: dict[str, str]
     context: np.ndarray | None
+    rows: dict[str, Any]
 
     @cached_property
     def summary(self) -> pd.DataFrame:
         """The bandit's summary, with the lowest expected loss first."""
         table = self.bandit.summary(self.context)
         return table.sort_values(["expected_loss", "p_best"], ascending=[True, False])
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        """The checks of the bandit against the whole log."""
+        return self.bandit.diagnose(log=self.rows)
 
     @property
     def contenders(self) -> list[str]:
@@ -113,12 +122,15 @@ def analyze(
     settings, arms = pooled | given, list(log.arm.categories)
     names = [feature.name for feature in features] or None
     bandit = Bandit(arms, model, prior=settings, n_features=names, seed=seed)
+    learned = {"arm": log.arm, "reward": log.reward, "context": rows, "trials": log.trials}
     try:
-        bandit.update(log.arm, log.reward, rows, trials=log.trials)
+        bandit.update(**learned)
     except ValueError as error:
         raise ValueError(_ROW.sub(_data_row, str(error))) from error
     centred = [key for key in pooled if key not in given]
-    return Analysis(log, bandit, name, reason, settings, centred, features, dict(at or {}), context)
+    return Analysis(
+        log, bandit, name, reason, settings, centred, features, dict(at or {}), context, learned
+    )
 
 
 def _data_row(match: re.Match[str]) -> str:
