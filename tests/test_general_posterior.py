@@ -8,10 +8,12 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from gallery import gallery_model
 from numpyro.infer.autoguide import AutoDelta, AutoLaplaceApproximation, AutoNormal
 from scipy import stats
 
 import bayesbandit as bb
+from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.random import NumpyRandom
 
 slow = pytest.mark.slow
@@ -170,6 +172,29 @@ def test_identical_rewards_leave_finite_draws():
     for _ in range(20):
         bandit.update(0, 5.0)
         assert np.isfinite(bandit.draws(100)).all()
+
+
+@slow
+def test_mostly_identical_rewards_under_heavy_tails():
+    bandit = bb.Bandit(1, gallery_model("student_t"), seed=0)
+    for reward in [0.0] * 30 + [1.0, 0.0, 0.0, 2.0]:
+        bandit.update(0, reward)
+    assert abs(np.asarray(bandit.draws(100))).max() < 0.1
+
+
+@slow
+def test_an_arm_that_returns_with_another_prior_is_fitted_again():
+    def centred(reward=None, centre=0.0):
+        mu = numpyro.sample("mu", dist.Normal(centre, 2.0))
+        numpyro.sample("reward", dist.Normal(mu, 1.0), obs=reward)
+
+    old, new = (
+        bb.Bandit(3, centred, prior={"centre": centre}, inference="smc", seed=0)
+        for centre in (5.0, 0.0)
+    )
+    taught = old.state.posterior.learn(Rows(np.array([0]), np.array([1.0])), rng())
+    draws = new.state.posterior.inherit(taught, rng()).values(None, rng()).draw(20_000)
+    assert_near(draws[:, 0, 0], 0.8, 1.25**-0.5)
 
 
 def test_data_far_from_the_prior_is_reached_or_refused():

@@ -200,11 +200,20 @@ class Buffer(Store):
         return Listed(own.sum(), rows.each(lambda x: x[..., index]))
 
     def _untied(self, rows: Rows) -> Rows:
-        """Put half of each row a little to either side, if the rewards are all the same."""
-        if rows.total <= 1 or np.ptp(rows.reward) or not self.resolution.any():
+        """Put half of each row a little to either side, if most rewards are the same.
+
+        A likelihood with heavy tails would otherwise take the rest for outliers, and shrink to 0.
+        """
+        if not (len(rows.arm) and self.resolution.any()):
             return rows
-        half, step = rows.replace(weight=rows.weight / 2), self.resolution[rows.arm, 0]
-        return _joined(*(half.replace(reward=rows.reward + sign * step) for sign in (-1, 1)))
+        group = np.unique_inverse(rows.reward).inverse_indices
+        weights = np.bincount(group, rows.weight)
+        if weights.max() <= max(1, weights.sum() / 2):
+            return rows
+        tied = rows[group == weights.argmax()]
+        half, step = tied.replace(weight=tied.weight / 2), self.resolution[tied.arm, 0]
+        sides = (half.replace(reward=tied.reward + sign * step) for sign in (-1, 1))
+        return _joined(rows[group != weights.argmax()], *sides)
 
     def overflowed(self) -> Array:
         return self.recent is None and self.filled > self.rows.arm.shape[-1]
