@@ -64,6 +64,18 @@ def test_a_centred_funnel(funnel):
     assert np.isfinite(azs.summary(tree, round_to="none")["r_hat"].astype(float)).all()
 
 
+@pytest.mark.parametrize(
+    ("count", "accepted", "problem"), [(4, 0.8, False), (4, 0.97, True), (40, 0.8, True)]
+)
+def test_sporadic_divergences_are_a_problem_only_at_small_steps(funnel, count, accepted, problem):
+    def change(fit):
+        diverging = np.arange(2048).reshape(4, 512, 1) < count
+        stats = {"diverging": diverging, "acceptance_rate": np.full(diverging.shape, accepted)}
+        return {"sample_stats": fit.sample_stats | stats}
+
+    assert ("divergences" in altered(funnel, change)) == problem
+
+
 def test_chains_that_disagree_or_crawl(funnel):
     def apart(fit):
         return {"latents": fit.latents | {"mu": fit.latents["mu"] + 5 * np.arange(4)[:, None]}}

@@ -74,10 +74,11 @@ def check(subject: Subject, fit: Fit) -> tuple[list[str], list[Finding]]:
         # The highest of many estimates exceeds the truth by this much.
         luck = 0 if np.nanmedian(k) > HIGHEST_K else K_ERROR * math.sqrt(2 * math.log(len(k)))
         message = (
-            f"The SVI guide is a poor match for the posterior: Pareto k is {np.nanmax(k):.2f}, "
+            f"The SVI guide may be a poor match for the posterior: Pareto k is {np.nanmax(k):.2f}, "
             f"above {HIGHEST_K}. A mean-field guide is too sure where latents are correlated."
         )
-        findings += copies.finding("Pareto k", k - HIGHEST_K - luck, message, RICHER_GUIDE)
+        clear = bool(np.nanmax(k) > HIGHEST_K + luck)
+        findings += copies.finding("Pareto k", k - HIGHEST_K, message, RICHER_GUIDE, clear)
     if fit.steps is not None and (steps := fit.steps[copies.index].max()) > 0:
         figures.append(f"SVI converged in {steps:,.0f} steps")
     return figures, findings

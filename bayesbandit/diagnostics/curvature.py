@@ -14,14 +14,15 @@ MARGIN = 1.1  # over the highest score of any replicate, arm and feature
 REMEDY = "Add the feature's square to the context, or cut it into categories."
 
 
-def numeric(rows: Rows) -> Array:
+def numeric(context: Array) -> Array:
     """Return the features that take more than two values, as no others can bend."""
-    low, high = rows.context.min(1, keepdims=True), rows.context.max(1, keepdims=True)
-    return np.flatnonzero(((low < rows.context) & (rows.context < high)).any(1))
+    low, high = context.min(1, keepdims=True), context.max(1, keepdims=True)
+    return np.flatnonzero(((low < context) & (context < high)).any(1))
 
 
 def check(subject: Subject, rows: Rows, replicates: Array, features: Array) -> Iterator[Finding]:
     """Correlate each arm's residuals with each feature's distance from its median."""
+    assert rows.context is not None
     rewards, arms = np.vstack([rows.reward, replicates]), np.unique(rows.arm)
     scores = np.zeros((len(rewards), len(arms), len(features)))
     for i, arm in enumerate(arms):

@@ -134,7 +134,7 @@ class Examination:
         self.checked += [f"the fit to {total:,.0f} observations"] if total else []
 
     def _curvature(self, rows: Rows, replicates: Array) -> None:
-        if len(features := curvature.numeric(rows)):
+        if len(features := curvature.numeric(rows.context)):
             self.findings += curvature.check(self.subject, rows, replicates, features)
             self.checked.append("curvature in the context")
 

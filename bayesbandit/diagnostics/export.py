@@ -23,6 +23,8 @@ from bayesbandit.numerics.random import NumpyRandom
 MOST_DRAWS, FEWEST_DRAWS, BUDGET = 4000, 100, 10_000_000
 PRIOR_DRAWS = 1000
 MOST_ROWS = 20_000  # leaves 500 draws, about the fewest that PSIS can work with
+# How independent chains add up to one of all copies. Other statistics are averaged.
+JOINED: dict[str, Any] = {"diverging": np.any, "energy": np.sum, "lp": np.sum, "n_steps": np.max}
 TAKEN = {"chain", "draw", "arm", "feature", "row", "value"}  # a site of such a name gains a "_"
 
 
@@ -90,7 +92,8 @@ class Layout:
         context = None if context is None else np.broadcast_to(context, (len(context), n))
         arrays["value"] = self.model.values(latents, context), ["arm"]
 
-        data, dims, coords = {}, {}, {}
+        dims: dict[str, list[str]] = {}
+        data, coords = {}, {}
         for name, (x, meanings) in arrays.items():
             dims[name] = []
             for axis, meaning in enumerate(meanings):
@@ -111,9 +114,8 @@ class Layout:
         by_draw = {"weight": np.full((chains, draws), 1 / (chains * draws))}
         if fit is None:
             return _dataset(by_draw, {}, {})
-        joined = {"diverging": np.any, "energy": np.sum, "lp": np.sum, "n_steps": np.max}
         for name, x in fit.sample_stats.items():
-            by_draw[name] = joined.get(name, np.mean)(x[:, kept][..., copies], axis=-1)
+            by_draw[name] = JOINED.get(name, np.mean)(x[:, kept][..., copies], axis=-1)
         stats = _dataset(by_draw, {}, {})
         for name in ("weight_ess", "diversity", "pareto_k", "steps"):
             if (x := getattr(fit, name)) is not None:

@@ -233,8 +233,11 @@ def implied(draws: Mapping[str, Array]) -> Figure:
     levels = np.linspace(CUT, 1 - CUT, DRAWS)
     even = {k: np.quantile(x[np.isfinite(x)], levels, method="nearest") for k, x in draws.items()}
     tree = from_dict({"posterior": {name: x[None] for name, x in even.items()}})
-    hidden = dict.fromkeys(("credible_interval", "point_estimate", "point_estimate_text"), False)
-    size, bins = _sized(0.6 + 2.3 * -(-len(draws) // 2)), {"dist": {"bins": MOST_BARS}}
+    hidden: Any = dict.fromkeys(
+        ("credible_interval", "point_estimate", "point_estimate_text"), False
+    )
+    bins: Any = {"dist": {"bins": MOST_BARS}}
+    size = _sized(0.6 + 2.3 * -(-len(draws) // 2))
     drawn = azp.plot_dist(tree, kind="hist", col_wrap=2, visuals=hidden, stats=bins, **size)
     return _titled(drawn.viz["figure"].item(), "What the prior implies")
 
