@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bayesbandit.cli.analyze import run
-from bayesbandit.cli.arguments import parser
+from bayesbandit.cli import main
 
 LABELS = ["<script>alert(1)</script>", "$x$ &amp; 日本", "_a", "[red]"]
 FLAGS = [
@@ -38,9 +37,8 @@ onload = () => {
 
 
 def analyze(log, *options, report=None):
-    parsed = parser().parse_args(["analyze", str(log), "--arm", "a", "--reward", "r", *options])
-    parsed.report = report
-    run(parsed)
+    options += () if report is None else ("--report", str(report))
+    assert main(["analyze", str(log), "--arm", "a", "--reward", "r", *options]) == 0
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ _MARKS = {"point": ".", "comma": ",", None: None}
 
 def run(options: Namespace) -> None:
     """Carry out the command."""
-    report = getattr(options, "report", None)
+    report = options.report
     for name, path in (("--save", options.save), ("--report", report)):
         if path and path.exists() and path.samefile(options.log):
             raise ValueError(f"{name} would overwrite the log. Give another file.")

@@ -101,6 +101,12 @@ def _analyze(command: argparse.ArgumentParser) -> None:
     )
     add("--json", action="store_true", help="print JSON instead of text")
     add("--save", metavar="FILE", type=_output, help="save the bandit, for bb.load to continue")
+    add(
+        "--report",
+        metavar="FILE.html",
+        type=_output,
+        help="write the answer, plots and findings as one page",
+    )
 
 
 def _simulate(command: argparse.ArgumentParser) -> None:
