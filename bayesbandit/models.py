@@ -121,6 +121,8 @@ def dirichlet_categorical(reward: Array = None, *, concentration: Any, scores: A
     """
     probs = numpyro.sample("probs", dist.Dirichlet(jnp.asarray(concentration, float)))
     if scores is not None:
+        if len(scores) != len(probs):
+            raise ValueError(f"Give a score for each of the {len(probs)} categories, from 0 on.")
         numpyro.deterministic("value", probs @ jnp.asarray(scores, float))
     numpyro.sample("reward", dist.Categorical(probs), obs=reward)
 

@@ -95,7 +95,7 @@ class State(Record):
             rows = rows.replace(arm=self.offered[rows.arm])
         aged = self._aged(rows.count, rng)
         return self.replace(
-            memory=self.replace(memory=aged.memory)._remember(rows, rng),
+            memory=self.replace(memory=aged.memory)._remember(rows, rng, aged.memory),
             posterior=aged.posterior.observe(rows, rng),
             seen=self.seen + rows.count,
         )
@@ -108,7 +108,7 @@ class State(Record):
         if self.memory is not None:
             for i in range(len(rows.arm)):
                 row = rows[i : i + 1]
-                state = state.replace(memory=state._remember(row, rng))
+                state = state.replace(memory=state._remember(row, rng, aged.memory))
         return state.replace(posterior=aged.posterior.learn(rows, rng), seen=self.seen + count)
 
     def widen(self, lanes: int, steps: int) -> Self:
@@ -121,10 +121,12 @@ class State(Record):
         allowed: Array = len(view.count) if view.mask is None else view.mask.sum(0)
         return self.floor * allowed
 
-    def _remember(self, rows: Rows, rng: Random) -> Any:
+    def _remember(self, rows: Rows, rng: Random, earlier: Any) -> Any:
         if self.memory is None:
             return None
-        return self.policy.learn(self.view(rng, rows.context), rows)
+        view = self.view(rng, rows.context)
+        view.earlier = earlier
+        return self.policy.learn(view, rows)
 
     def _aged(self, count: Array, rng: Random) -> Self:
         if self.decay is None:

@@ -8,6 +8,7 @@ import numpyro
 import pytest
 from numpyro import deterministic, plate, sample
 from numpyro import distributions as dist
+from numpyro.infer.reparam import LocScaleReparam
 
 import bayesbandit as bb
 
@@ -74,6 +75,7 @@ REFUSED = {
     r"jnp.asarray\(table\)": lambda reward, arm: observe(mu() * np.ones(3)[arm], reward),
     "value has shape": valued(lambda means, arm, reward: means),
     "out of range": lambda reward, arm: observe(mu() + jnp.array([1.0, 2.0])[arm], reward),
+    "An index is out": lambda reward: observe(sample("w", dist.Normal().expand([3]))[3], reward),
     "batch shape": lambda reward, arm, n_arms: observe(mu() + jnp.zeros(n_arms), reward),
     "how many there are": lambda reward: observe(mu(), reward, 1 / len(reward)),
     "other rows": lambda reward, arm: observe(mu() * (arm - arm.mean()), reward),
@@ -145,6 +147,82 @@ def test_a_numpy_table_can_be_indexed_by_arm_and_later_changes_do_not_reach_the_
     bandit = bb.Bandit(2, functools.partial(model))
     prices[0], cost = 100.0, 50.0
     assert bandit.draws(3).tolist() == [[1, 4]] * 3
+
+
+def test_later_changes_to_helpers_and_containers_reach_neither_old_arms_nor_new_ones():
+    price, fees = 10, {"card": [1.0]}
+
+    def profit(loc):
+        return price - fees["card"][0] + 0 * jnp.tanh(loc)
+
+    def model(reward):
+        loc = mu()
+        deterministic("value", profit(loc))
+        observe(loc, reward)
+
+    bandit = bb.Bandit(1, model)
+    price, fees["card"][0] = 99, 5.0
+    bandit.add_arm(1)
+    assert bandit.draws(1).tolist() == [[9, 9]]
+
+
+def test_an_index_from_the_context_is_checked_on_each_row():
+    def model(reward, context):
+        observe(sample("day", dist.Normal().expand([7]))[context[:, 0].astype(int)], reward)
+
+    bandit = bb.Bandit(2, model, n_features=1)
+    bandit.update(0, 2.0, [6])
+    assert bandit.summary([6])["mean"].tolist() == pytest.approx([1, 0])
+    for call in (bandit.choose, functools.partial(bandit.update, 0, 1.0)):
+        with pytest.raises(ValueError, match="index 7 is out of bounds"):
+            call([[0], [7], [1]])
+
+
+def test_the_root_of_a_square_is_not_the_latent():
+    def model(reward):
+        loc = mu()
+        deterministic("value", -jnp.sqrt(loc**2))
+        observe(loc, reward)
+
+    bandit = bb.Bandit(2, model, seed=0)
+    bandit.update([0, 1], [-3, 0.5], weight=10**6)
+    assert bandit.summary()["mean"].tolist() == pytest.approx([-3, -0.5], abs=1e-3)
+
+
+def test_a_guarded_logarithm_is_a_feature():
+    def model(reward, context):
+        observe(2 + jnp.where(context[:, 0] > 0, mu() * jnp.log(context[:, 0]), 0), reward)
+
+    bandit = bb.Bandit(1, model, n_features=1)
+    bandit.update(0, [9.0, 4.0], [[0], [np.e]])
+    assert [bandit.summary([x])["mean"].item() for x in (0, np.e)] == pytest.approx([2, 3])
+
+
+def test_a_handler_may_decorate_a_model():
+    @numpyro.handlers.reparam(config={"mu": LocScaleReparam(0)})
+    def model(reward=None, centre=3.0):
+        observe(sample("mu", dist.Normal(centre, 1)), reward)
+
+    bandit = bb.Bandit(1, model, prior={"centre": 5.0})
+    bandit.update(0, 1.0)
+    assert bandit.summary()["mean"].item() == pytest.approx(3)
+
+
+def test_large_whole_settings_do_not_overflow_in_a_simulation():
+    def model(reward, price):
+        rate = sample("rate", dist.Beta(1, 1))
+        deterministic("value", price**2 * rate**2)
+        sample("y", dist.Bernoulli(rate), obs=reward)
+
+    bandits = {"it": bb.Bandit({0: {"price": 50_000}, 1: {"price": 1000}}, model)}
+    result = bb.simulate(bb.envs.Bernoulli([0.6, 0.5]), bandits, steps=5, runs=50, seed=0)
+    assert result.summary()["optimal"].item() > 0.9
+
+
+@pytest.mark.parametrize("policy", [bb.Exp3(), bb.Gradient()])
+def test_a_policy_that_reads_rewards_refuses_a_value_site(policy):
+    with pytest.raises(ValueError, match="would ignore the site"):
+        bb.Bandit(2, valued(lambda means, arm, reward: -means[arm]), policy=policy)
 
 
 def test_a_changed_closure_is_read_anew():

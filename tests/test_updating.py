@@ -41,6 +41,7 @@ BAD = [
     (amounts, ([0, None], [1, 1]), {}, "no arm"),
     (amounts, ([0, 1], [1, 2, 3]), {}, "arm has 2, reward has 3"),
     (amounts, ([0, 1], [1]), {}, "arm has 2, reward has 1"),
+    (clicks, (bb.Decision(0, 1.0), 1), {}, "decision.arm"),
     (clicks, (0, 2), {}, "support \\(Bernoulli: whole numbers from 0 up to 1"),
     (clicks, (0, -1), {}, "support"),
     (clicks, ([0, 0], [1, 0.5]), {}, "row 1 is 0.5, outside"),
@@ -64,7 +65,7 @@ BAD = [
 def test_bad_rows_are_named_and_change_nothing(make, args, options, message):
     bandit = make()
     before = copy.copy(bandit)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, TypeError), match=message):
         bandit.update(*args, **options)
     assert_same(bandit, before)
 
@@ -222,6 +223,14 @@ def test_under_decay_an_idle_arm_returns_to_its_prior(make):
     np.testing.assert_allclose(
         table.loc[0], make().summary(context).loc[0, ["mean", "sd"]], atol=1e-9
     )
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2], [2, 1, 0]])
+def test_exp3_weighs_a_batch_by_the_chances_from_before_it(order):
+    bandit, successes = clicks(policy=bb.Exp3(0.1)), np.array([5, 20, 12])
+    bandit.update(order, successes[order], trials=100)
+    weights = np.exp(0.1 * successes)
+    np.testing.assert_allclose(bandit.probabilities(), 0.9 * weights / weights.sum() + 0.1 / 3)
 
 
 def test_a_constant_step_in_one_batch_equals_the_textbook_loop():

@@ -192,8 +192,10 @@ class Bandit(Holder, Reports):
             ):
                 stepper.update(*row)
                 return
+            if isinstance(arm, Decision):
+                raise TypeError("update takes the arm of a Decision: pass decision.arm.")
             now = self._now
-            checked, features = now.features.read(context)
+            checked, features = now.read(context)
             rows = read_rows(now.arms, now.rules, arm, reward, checked, trials, weight)
             if len(rows.arm):
                 self._now = now.taught(rows, features, self._stream.aside(now.version + 1))

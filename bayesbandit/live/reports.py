@@ -183,7 +183,7 @@ class Reports:
     def _read(self, context: Any) -> tuple[Snapshot, Context]:
         """Check a context. The first one with named features fixes their order."""
         now = self._now
-        checked, features = now.features.read(context)
+        checked, features = now.read(context)
         if features is now.features:
             return now, checked
         with self._stream.lock:

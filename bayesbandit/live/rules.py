@@ -9,6 +9,7 @@ from bayesbandit.inference import route
 from bayesbandit.inference.average import Average
 from bayesbandit.inference.posterior import Posterior
 from bayesbandit.live.arms import Arms
+from bayesbandit.model.captured import capture
 from bayesbandit.model.contract import Checked, check
 from bayesbandit.model.model import Model
 from bayesbandit.model.support import Support
@@ -23,6 +24,7 @@ class Recipe:
     """The arguments that a bandit was built from, apart from its arms and features."""
 
     model: Callable[..., Any] | Average
+    captured: Callable[..., Any] | Average
     policy: Policy
     prior: Mapping[str, Any]
     inference: str | route.Inference
@@ -45,7 +47,10 @@ class Recipe:
         decay = None if decay in (None, 1) else float(decay)
         floor = None if floor is None else in_range("floor", floor, high=1) or None
         policy = Thompson() if policy is None else copy.copy(policy)
-        return cls(model, policy, copy.deepcopy(dict(prior or {})), inference, decay, floor)
+        captured = model if isinstance(model, Average) else capture(model)
+        return cls(
+            model, captured, policy, copy.deepcopy(dict(prior or {})), inference, decay, floor
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +70,7 @@ class Rules:
     model: Model | None = None
     support: Support | None = None
     observed: str | None = None
+    indexes_by_context: bool = False
 
     @property
     def takes_trials(self) -> bool:
@@ -80,11 +86,17 @@ class Rules:
 
 def examine(recipe: Recipe, arms: Arms, n_features: int | None) -> Checked | Average:
     """Give the model its arms and settings, and check it."""
-    if not isinstance(recipe.model, Average):
-        return check(Model.bind(recipe.model, recipe.prior, arms.settings, n_features))
+    if not isinstance(recipe.captured, Average):
+        checked = check(Model.bind(recipe.captured, recipe.prior, arms.settings, n_features))
+        if recipe.policy.reads_rewards and checked.outline.has_value_site:
+            raise ValueError(
+                f"{type(recipe.policy).__name__} learns from the rewards themselves, and would "
+                'ignore the site "value". Choose another policy, or pass the value as the reward.'
+            )
+        return checked
     if recipe.prior or any(arms.settings) or recipe.inference != "auto":
         raise ValueError("Average() takes no prior settings and no inference.")
-    return recipe.model
+    return recipe.captured
 
 
 def apply(
@@ -94,4 +106,5 @@ def apply(
     if isinstance(examined, Average):
         return Rules(examined.start(n_arms), f"{examined} uses no model.")
     prior, reason = route.start(examined, inference, rng)
-    return Rules(prior, reason, examined.model, examined.support, examined.observed)
+    facts = examined.support, examined.observed, examined.outline.indexes_by_context
+    return Rules(prior, reason, examined.model, *facts)

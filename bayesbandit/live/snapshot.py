@@ -8,9 +8,10 @@ import numpy as np
 from bayesbandit.diagnostics.subject import Subject
 from bayesbandit.inference.conjugate.readout import family_of
 from bayesbandit.live.arms import Arms
-from bayesbandit.live.inputs import Features
+from bayesbandit.live.inputs import Context, Features
 from bayesbandit.live.rules import Recipe, Rules, apply, examine
 from bayesbandit.live.window import Window
+from bayesbandit.model.indices import check_context
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.random import Random
 from bayesbandit.state import State
@@ -50,6 +51,13 @@ class Snapshot(NamedTuple):
             raise ValueError(f"A floor of {floor:g} for each of {n_arms} arms adds up to over 1.")
         state = self.state.replace(offered=arms.offered if arms.removed else None)
         return self._replace(arms=arms, state=state)
+
+    def read(self, context: Any) -> tuple[Context, Features]:
+        """Check a context. Return it, and the features with any names that it brought."""
+        checked, features = self.features.read(context)
+        if self.rules.indexes_by_context and checked.rows != 0:
+            check_context(self.rules.model, checked.columns)  # type: ignore[arg-type]
+        return checked, features
 
     def taught(self, rows: Rows, features: Features, rng: Random) -> "Snapshot":
         """Learn from checked rows."""

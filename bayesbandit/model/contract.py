@@ -151,10 +151,10 @@ def _check_dependence(outline: Outline) -> None:
 
 
 def _check_numbers(outline: Outline, observed: str, found: Probe) -> None:
-    if found.in_range is not None and (message := found.in_range.get()):
+    if message := found.in_range.get():
         raise ModelError(
             f"An index is out of range with {outline.model.n_arms} arms ({message.strip()}) Size "
-            "arrays by `n_arms`, or give the constant as a per-arm setting."
+            "arrays by `n_arms` and the context's width, or use a per-arm setting."
         )
     forms = outline.forms.priors | {observed: outline.forms.likelihood}
     for (site, parameter), valid in found.valid.items():

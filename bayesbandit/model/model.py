@@ -2,9 +2,9 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import jax
@@ -140,7 +140,7 @@ class Model(Record):
 
     def trace(
         self,
-        latents: Mapping[str, Array] | Array | None,
+        latents: Any,
         arm: Array,
         context: Array | None = None,
         trials: Array = 1.0,
@@ -160,7 +160,7 @@ class Model(Record):
 
     def trace_rows(
         self,
-        latents: Mapping[str, Array] | Array | None,
+        latents: Any,
         arm: Array,
         context: Array | None = None,
         trials: Array = 1.0,
@@ -169,7 +169,7 @@ class Model(Record):
         reward: Array | None = None,
     ) -> Trace:
         """Run the function on rows `arm` (rows,), all of one arm if the model is per-arm."""
-        program, jacobians, drawn = self.program, [], itertools.count()
+        program = self.program
         reward = jnp.zeros(len(arm)) if reward is None else reward
         if context is None and program.n_features is not None:
             context = jnp.ones((len(arm), program.n_features))
@@ -186,27 +186,14 @@ class Model(Record):
                 is_array = isinstance(setting, np.ndarray) and setting.dtype.kind in "biuf"
                 arguments[name] = jnp.asarray(setting) if is_array else setting
 
-        def fill(site: dict[str, Any]) -> Array | None:
-            if site["type"] != "sample" or site["is_observed"]:
-                return None
-            support = site["fn"].support
-            if latents is None:
-                like = jnp.zeros(site["fn"].shape(site["kwargs"]["sample_shape"]))
-                return support.feasible_like(like.astype(int) if is_discrete(support) else like)
-            if not isinstance(latents, Mapping):
-                key = jax.random.fold_in(latents, next(drawn))
-                return site["fn"].sample(key, site["kwargs"]["sample_shape"])
-            if not unconstrained:
-                return latents[site["name"]]
-            free, transform = latents[site["name"]], biject_to(support)
-            value = transform(free)
-            jacobians.append(transform.log_abs_det_jacobian(free, value).sum())
-            return value
-
+        fill = partial(_fill, latents, unconstrained, itertools.count())
         with TRACING, numpyro.validation_enabled(False), handlers.block():
             filled = handlers.substitute(program.function, substitute_fn=fill)
-            sites = handlers.trace(filled).get_trace(**arguments)
-        return Trace(sites, reward, sum(jacobians))
+            trace = Trace(handlers.trace(filled).get_trace(**arguments), reward)
+        for name, site in trace.priors.items() if unconstrained else ():
+            transform = biject_to(site["fn"].support)
+            trace.log_jacobian += transform.log_abs_det_jacobian(latents[name], site["value"]).sum()
+        return trace
 
     def values(self, latents: Mapping[str, Array], context: Array | None) -> Array:
         """Return all arms' values (arms, n) at n sets of latents, for NumPy or JAX arrays.
@@ -214,6 +201,22 @@ class Model(Record):
         `latents` are shaped as `Posterior.latents` gives them, and `context` is (features, n).
         """
         return over_lanes(_values, self, (latents, context))
+
+
+def _fill(latents: Any, unconstrained: bool, drawn: Iterator[int], site: dict[str, Any]) -> Array:
+    """Give a latent site its value, or None for any other site."""
+    if site["type"] != "sample" or site["is_observed"]:
+        return None
+    fn, sample_shape = site["fn"], site["kwargs"]["sample_shape"]
+    if latents is None:
+        like = jnp.zeros(fn.shape(sample_shape))
+        return fn.support.feasible_like(like.astype(int) if is_discrete(fn.support) else like)
+    step = site["infer"].get("_scan_current_index")  # set inside NumPyro's `scan`
+    if not isinstance(latents, Mapping):
+        key = jax.random.fold_in(latents, next(drawn))
+        return fn.sample(key if step is None else jax.random.fold_in(key, step), sample_shape)
+    value = latents[site["name"]] if step is None else latents[site["name"]][step]
+    return biject_to(fn.support)(value) if unconstrained else value
 
 
 @jax.jit

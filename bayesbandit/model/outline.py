@@ -50,6 +50,7 @@ class Outline:
     priors: dict[str, type]
     likelihood: type
     altered: list[str]
+    has_value_site: bool
 
     def __init__(self, model: Model) -> None:
         self.model, program = model, model.program
@@ -61,9 +62,9 @@ class Outline:
         inputs |= {("setting", name): setting for name, setting in model.settings.items()}
         with float64_on_cpu():
             self._structure = Structure(self._read, inputs)
-        self.forms, self.log_prior, self.log_likelihood, self.bounds = self._structure.forms(
-            latents
-        )
+        forms = self._structure.forms(latents, self._signed)
+        self.forms, self.log_prior, self.log_likelihood, self.bounds = forms
+        self.indexes_by_context = "context" in self._structure.indexed_by
 
     def _read(self, inputs: Mapping[Any, Array]) -> tuple[Any, ...]:
         model = self.model.replace(settings={k: inputs["setting", k] for k in self.model.settings})
@@ -71,7 +72,11 @@ class Outline:
         data = inputs["arm"], inputs["context"], inputs["trials"]
         trace = model.trace_rows(latents, *data, reward=inputs["reward"])
         self.priors = {name: type(unwrap(site["fn"])) for name, site in trace.priors.items()}
-        self.likelihood = type(trace.likelihood)
+        self.likelihood, self.has_value_site = (
+            type(trace.likelihood),
+            "value" in trace.deterministics,
+        )
+        self._signed = [Latent(k) for k, v in trace.priors.items() if not _is_positive(v["fn"])]
         samples = trace.priors | trace.observations
         scaled = [name for name, site in samples.items() if site["scale"] is not None]
         self.altered = [*trace.factors, *scaled]
@@ -80,7 +85,7 @@ class Outline:
 
     def forms_in(self, variables: Collection[str]) -> Parts:
         """Return the forms of the parts as functions of some data arguments."""
-        return self._structure.forms(variables)[0]
+        return self._structure.forms(variables, {"context"})[0]
 
     def bounds_in(self, variables: Collection[str]) -> tuple[Form, Form]:
         """Return the forms of the lowest and highest reward as functions of some data arguments."""
@@ -113,6 +118,11 @@ class Outline:
 def latents_of(form: Form) -> set[str]:
     """Return the latent sites that a form may depend on."""
     return {use.name for use in form.uses if isinstance(use, Latent)}
+
+
+def _is_positive(prior: Any) -> bool:
+    lowest = getattr(unwrap(prior).support, "lower_bound", None)
+    return isinstance(lowest, int | float) and lowest >= 0
 
 
 def _parts(trace: Trace) -> Parts:

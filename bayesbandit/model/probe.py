@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import checkify
 from numpyro.distributions import constraints
 
+from bayesbandit.model.indices import index_error
 from bayesbandit.model.model import Model
 from bayesbandit.model.rows import Rows
 from bayesbandit.model.support import bounds
@@ -93,11 +93,7 @@ def _probe_copy(
         closed = [support(limit) if known else jnp.array(True) for limit in limits]
         return tuple(x.reshape(()) for x in (*limits, *closed))
 
-    def indexed() -> Any:
-        again = model.trace_rows(latents, arm, context, trials)
-        return parameters(again.likelihood), again.deterministics
-
-    error = checkify.checkify(indexed, checkify.index_checks)()[0] if model.joint else None
+    error = index_error(model, latents, arm, context, trials)
     separately = jax.vmap(alone)(arm, context, trials, reward)
     return Probe(
         latents,

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpyro.primitives import Messenger
 
 from bayesbandit.errors import ModelError
 
@@ -15,6 +16,8 @@ def sort_arguments(
     function: Callable[..., Any], prior: Mapping[str, Any], by_arm: Sequence[Mapping[str, Any]]
 ) -> tuple[frozenset[str], dict[str, Any], dict[str, np.ndarray]]:
     """Return the data that `function` takes, its shared settings, and the others stacked by arm."""
+    while isinstance(function, Messenger):  # a handler that is used as a decorator
+        function = function.fn
     parameters = inspect.signature(function).parameters.values()
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
     if "reward" not in named:

@@ -54,9 +54,16 @@ class Form:
 
 
 class Structure:
-    """A function of a dict of arrays, traced once so that its outputs can be classified."""
+    """A function of a dict of arrays, traced once so that its outputs can be classified.
+
+    Attributes
+    ----------
+    indexed_by
+        The inputs that `forms` has seen to enter an index.
+    """
 
     def __init__(self, function: Callable[[Any], Any], inputs: Mapping[Any, Any]) -> None:
+        self.indexed_by: set[Any] = set()
         self.jaxpr, shapes = jax.make_jaxpr(
             lambda x: function(dict(zip(inputs, x, strict=True))), return_shape=True
         )(list(inputs.values()))
@@ -64,8 +71,12 @@ class Structure:
         self.tree: Any = jax.tree.structure(shapes)
         self.scalars = {name for name, array in inputs.items() if math.prod(array.shape) == 1}
 
-    def forms(self, variables: Collection[Any] = ()) -> Any:
-        """Return the function's output with a `Form` in place of each array."""
+    def forms(self, variables: Collection[Any], signed: Collection[Any] = ()) -> Any:
+        """Return the function's output with a `Form` in place of each array.
+
+        The variables are taken to be positive, except for those that are `signed`.
+        """
+        self.signed = set(signed)
         inputs = [
             Form(frozenset({name}), powers={name: 1.0} if name in variables else {})
             for name in self.names
@@ -97,6 +108,8 @@ class Structure:
     def _apply(self, equation: Any, operands: list[Form]) -> Form:
         name = equation.primitive.name
         uses = frozenset().union(*(form.uses for form in operands))
+        if name in ("gather", "dynamic_slice"):
+            self.indexed_by.update(*(form.uses for form in operands[1:]))
         # A cast to anything coarser than float64 rounds, which is neither affine nor a power.
         exact = name != "convert_element_type" or equation.params["new_dtype"] == np.float64
         if name in SELECTIONS and exact and all(form.free for form in operands[1:]):
@@ -112,6 +125,8 @@ class Structure:
             return None
         exponent = _exponent(equation, operands)
         if exponent is not None:
+            if exponent % 1 and first.keys() & self.signed:
+                return None  # the root of a square is the absolute value
             return {variable: power * exponent for variable, power in first.items()}
         if name not in ("mul", "div") or (second := operands[1].powers) is None:
             return None

@@ -54,8 +54,12 @@ def over_lanes(jitted: Callable[[Any, Any], Any], fixed: Any, lanes: Any) -> Any
     leaves = jax.tree.leaves(lanes)
     if namespace(leaves[0]) is not np:
         return jitted(fixed, lanes)
-    length = leaves[0].shape[-1]
-    index = np.minimum(np.arange(1 << (length - 1).bit_length()), length - 1)
     with float64_on_cpu():
-        result = jitted(fixed, jax.tree.map(lambda x: x[..., index], lanes))
-    return jax.tree.map(lambda x: np.asarray(x)[..., :length], result)
+        result = jitted(fixed, jax.tree.map(padded, lanes))
+    return jax.tree.map(lambda x: np.asarray(x)[..., : leaves[0].shape[-1]], result)
+
+
+def padded(array: np.ndarray) -> np.ndarray:
+    """Repeat the last entry of the last axis up to a power of two."""
+    length = array.shape[-1]
+    return array[..., np.minimum(np.arange(1 << (length - 1).bit_length()), length - 1)]

@@ -12,8 +12,8 @@ from bayesbandit.policies.settings import positive
 class Exp3(RandomPolicy):
     """Choose with chances p = (1 - γ) w / Σ w + γ / K, for K arms with rewards in [0, 1].
 
-    A reward multiplies its arm's weight w by exp(γ reward / (K p)), with p as it is when the reward
-    arrives and without any mask. The policy reads rewards, and uses neither posterior nor context.
+    A reward multiplies its arm's weight w by exp(γ reward / (K p)), with p as it was before the
+    update and without any mask. The policy reads rewards, and uses neither posterior nor context.
 
     Parameters
     ----------
@@ -30,6 +30,7 @@ class Exp3(RandomPolicy):
     """
 
     gamma: float = 0.1
+    reads_rewards = True
 
     def __post_init__(self) -> None:
         self.gamma = positive("gamma", in_range("gamma", self.gamma, high=1))
@@ -39,16 +40,16 @@ class Exp3(RandomPolicy):
         return np.zeros((n_arms, 1))
 
     def preferences(self, view: View) -> Array:
-        return view.xp.log(self._chances(view))
+        return view.xp.log(self._chances(view, view.memory))
 
     def learn(self, view: View, rows: Rows) -> Array:
         n_arms = len(view.memory)
-        gain = self.gamma / n_arms * rows.weight * rows.reward / self._chances(view)
+        gain = self.gamma / n_arms * rows.weight * rows.reward / self._chances(view, view.earlier)
         return view.relative(view.memory + view.xp.where(one_hot(rows.arm, n_arms), gain, 0))
 
     def forget(self, memory: Array, factor: Array) -> Array:
         return memory * factor
 
-    def _chances(self, view: View) -> Array:
+    def _chances(self, view: View, memory: Array) -> Array:
         allowed = len(view.memory) if view.mask is None else view.mask.sum(0, dtype=view.rng.dtype)
-        return (1 - self.gamma) * view.softmax(view.memory) + self.gamma / allowed
+        return (1 - self.gamma) * view.softmax(memory) + self.gamma / allowed

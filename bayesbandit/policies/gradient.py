@@ -38,6 +38,7 @@ class Gradient(RandomPolicy):
 
     step_size: float = 0.1
     baseline: bool = static(default=True)
+    reads_rewards = True
 
     def __post_init__(self) -> None:
         self.step_size = positive("step_size", self.step_size)

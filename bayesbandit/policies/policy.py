@@ -33,6 +33,8 @@ class View:
         The policy's own state, from `Policy.init` and `Policy.learn`.
     rng
         Random draws for each lane.
+    earlier
+        In `Policy.learn`, the memory from before the first row of this update.
     """
 
     posterior: Posterior
@@ -41,6 +43,7 @@ class View:
     mask: Array | None
     memory: Any
     rng: Random
+    earlier: Any = None
 
     @property
     def xp(self) -> Any:
@@ -109,6 +112,9 @@ class Policy(Record, ABC):
 
     needs_uncertainty: ClassVar[bool] = False
     """Whether the policy asks for more than a mean, which `Average` cannot give."""
+
+    reads_rewards: ClassVar[bool] = False
+    """Whether the policy learns from raw rewards, and so cannot follow a model's "value" site."""
 
     @abstractmethod
     def scores(self, view: View) -> Array:

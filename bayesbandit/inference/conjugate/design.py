@@ -108,7 +108,8 @@ class Traced(Design):
             return result.reshape(()).astype(trials.dtype), trace.likelihood.scale
 
         zeros = [jnp.zeros(shapes[name], trials.dtype) for name in self.weights]
-        (offset, sigma), factors = jax.value_and_grad(quantity, has_aux=True)(zeros)
+        # Forwards, since going backwards through `where` lets in the NaN of the side not taken.
+        (offset, sigma), (factors, _) = quantity(zeros), jax.jacfwd(quantity, has_aux=True)(zeros)
         terms = jnp.concatenate([*(factor.ravel() for factor in factors), offset[None]])
         return terms, jnp.asarray(sigma, trials.dtype).reshape(())
 

@@ -133,6 +133,12 @@ class Evaluated(Readout):
 
     model: Model
 
+    @property
+    def needs_float64(self) -> bool:  # type: ignore[override]
+        # Without 64 bits, products of whole-number settings overflow.
+        whole = any(setting.dtype.kind in "iu" for setting in self.model.settings.values())
+        return whole or self.inner.needs_float64
+
     def values(self, context: Array | None, rng: Random) -> Values:
         return EvaluatedValues(rng, self, context)
 
