@@ -38,7 +38,7 @@ onload = () => {
 
 def analyze(log, *options, report=None):
     options += () if report is None else ("--report", str(report))
-    assert main(["analyze", str(log), "--arm", "a", "--reward", "r", *options]) == 0
+    return main(["analyze", str(log), "--arm", "a", "--reward", "r", *options])
 
 
 @pytest.fixture(scope="module")
@@ -90,11 +90,11 @@ def test_findings_in_text_and_json(folder, capsys):
     assert [(x["check"], x["arms"]) for x in result["findings"]] == [("drift", [LABELS[0]])]
 
 
-def test_counts_have_no_history_and_the_log_is_never_overwritten(tmp_path):
+def test_counts_have_no_history_and_the_log_is_never_overwritten(tmp_path, capsys):
     log, counts = tmp_path / "log.csv", "a,r,n\nx,30,1000\ny,45,1000\n"
     log.write_text(counts)
-    with pytest.raises(ValueError, match="--report would overwrite the log"):
-        analyze(log, "--trials", "n", report=log)
+    assert analyze(log, "--trials", "n", report=log) == 1
+    assert "--report would overwrite the log" in capsys.readouterr().err
     assert log.read_text() == counts
     analyze(log, "--trials", "n", report=tmp_path / "report.html")
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
