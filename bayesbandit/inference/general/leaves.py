@@ -137,4 +137,4 @@ def _enters(outline: Outline, name: str, quantity: Callable[[Trace], Array]) -> 
 
     with float64_on_cpu():
         structure = Structure(read, {Latent(k): np.zeros(x) for k, x in outline.shapes.items()})
-    return name in latents_of(structure.forms())
+    return name in latents_of(structure.forms(()))

@@ -171,7 +171,7 @@ class Sampled(Posterior):
         tried = np.flatnonzero(self._by_copy(posterior.count))
         if self.model.joint or old.method != self.method:
             return posterior._anew(tried)
-        same = np.array([_settings_agree(self.model, old.model, copy) for copy in tried], bool)
+        same: Array = np.array([_settings_agree(self.model, old.model, k) for k in tried], np.bool_)
         index = 0, tried[same]
         cloud = jax.tree.map(lambda new, kept: put(new, index, kept[index]), self.cloud, old.cloud)
         return posterior.replace(cloud=cloud)._anew(tried[~same])
@@ -275,7 +275,7 @@ class Sampled(Posterior):
         return self.replace(cloud=cloud, broken=broken)
 
 
-def _settings_agree(one: Model, other: Model, copy: int) -> bool:
+def _settings_agree(one: Model, other: Model, copy: Array) -> bool:
     """Say whether two per-arm models give a copy the same settings."""
     mine, theirs = (
         {**model.program.shared, **{name: x[copy] for name, x in model.settings.items()}}
