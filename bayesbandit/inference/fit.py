@@ -22,7 +22,8 @@ class Fit:
         size mean something.
     sample_stats
         For NUTS: diverging, energy, lp, acceptance_rate, n_steps and step_size, each (chain, draw,
-        copies). `diverging` also covers the transitions that thinning left out.
+        copies). `diverging` also covers the transitions that thinning left out. All are 0 for
+        a copy without data, whose draws come straight from the prior.
     weight_ess
         The effective sample size of the weights that decisions now use, (copies,).
     diversity
