@@ -9,6 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from gallery import gallery_model
+from numpyro.contrib.control_flow import scan
 from numpyro.infer.autoguide import AutoDelta, AutoLaplaceApproximation, AutoNormal
 from scipy import stats
 
@@ -96,7 +97,7 @@ def test_auto_follows_the_number_of_latents():
         lambda: bandit_of(inference="gibbs"),
         lambda: bandit_of(inference=bb.SMC),
         lambda: bandit_of(True, inference="conjugate"),
-        lambda: bb.SMC(num_particles=1e3),
+        lambda: bb.SMC(num_particles=1000.5),
         lambda: bb.NUTS(num_chains=1),
         lambda: bb.NUTS(target_accept_prob=1),
         lambda: bb.SVI(step_size=np.nan),
@@ -236,6 +237,33 @@ def test_identical_arms_tie(model, policy):
     np.testing.assert_allclose(bandit.probabilities(), 1 / 3)
     bandit.update(0, -9.0, weight=3)
     np.testing.assert_allclose(bandit.probabilities(), [0, 0.5, 0.5])
+
+
+def test_arms_whose_priors_differ_a_little_do_not_tie():
+    def model(arm, reward=None):
+        z = numpyro.sample("z", dist.Normal(0, np.array([1, 1.3, 1])))
+        numpyro.sample("reward", dist.StudentT(4, z[arm], 1), obs=reward)
+
+    bandit = bb.Bandit(3, model, policy=bb.BayesUCB(c=2), seed=0)
+    np.testing.assert_allclose(bandit.summary()["sd"], [1, 1.3, 1], rtol=0.07)
+    assert bandit.probabilities().tolist() == [0, 1, 0]
+
+
+def test_a_random_walk_over_the_arms_written_with_scan():
+    def model(arm, n_arms, reward=None):
+        def step(level, _):
+            level = numpyro.sample("level", dist.Normal(level, 1))
+            return level, level
+
+        _, levels = scan(step, 0.0, None, length=n_arms)
+        numpyro.sample("reward", dist.Normal(levels[arm], 1), obs=reward)
+
+    bandit = bb.Bandit(3, model, seed=0)
+    np.testing.assert_allclose(bandit.summary()["sd"] ** 2, [1, 2, 3], rtol=0.13)
+    bandit.update(1, 6.0)
+    # The covariances with the reward are 1, 2 and 2, and its variance is 3.
+    for draws, mean, variance in zip(bandit.draws(20_000).T, [2, 4, 4], [2, 2, 5], strict=True):
+        assert_near(draws, mean, (variance / 3) ** 0.5)
 
 
 def test_an_arm_beyond_its_particles_is_not_starved():

@@ -4,30 +4,17 @@ A size that matches is not enough. The axis must grow when the model is given on
 feature, or each arm or feature must reach the reward through its own entry alone.
 """
 
-import dataclasses
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.diagnostics.predictive import Latents
 from bayesbandit.model.model import Model
+from bayesbandit.model.shapes import grown_shapes, shapes_of
 from bayesbandit.numerics.arrays import Array
-from bayesbandit.numerics.host import compiled, float64_on_cpu
+from bayesbandit.numerics.host import compiled
 
 PROBED = 8  # entries of an axis, spread over its length
-
-Shapes = dict[str, tuple[int, ...]]
-
-
-def shapes_of(model: Model) -> Shapes:
-    """Return the shapes in one copy of the latents, and of the deterministics that ignore rows."""
-    one, two = (_shapes(model, rows) for rows in (1, 2))
-    latent = model.program.shapes
-    return {
-        k: shape for k, shape in one.items() if k in latent or (two[k] == shape and k != "value")
-    }
 
 
 def meanings(model: Model, latents: Latents) -> dict[str, list[str | None]]:
@@ -39,7 +26,7 @@ def meanings(model: Model, latents: Latents) -> dict[str, list[str | None]]:
         axes = [(k, i) for k, shape in shapes.items() for i, n in enumerate(shape) if n == size]
         if size is None or not axes:
             continue
-        grown = _grown(model, meaning)
+        grown = grown_shapes(model, meaning)
         certain = [(k, i) for k, i in axes if grown.get(k, ())[i : i + 1] == (size + 1,)]
         if size > 1 and (others := [x for x in axes if x not in certain and x[0] in latents]):
             reached = _reached(model, latents, meaning, size)
@@ -47,30 +34,6 @@ def meanings(model: Model, latents: Latents) -> dict[str, list[str | None]]:
         for name, axis in certain:
             found[name][axis] = found[name][axis] or meaning
     return found
-
-
-def _shapes(model: Model, rows: int) -> Shapes:
-    def sites(settings: Any, arm: Array) -> dict[str, Array]:
-        trace = model.replace(settings=settings).trace_rows(None, arm)
-        return {k: jnp.asarray(x) for k, x in (trace.latents | trace.deterministics).items()}
-
-    with float64_on_cpu():
-        found = jax.eval_shape(sites, model.settings, np.zeros(rows, int))
-    return {name: x.shape for name, x in found.items()}
-
-
-def _grown(model: Model, meaning: str) -> Shapes:
-    """Return the shapes with one more arm or feature, or none if the model cannot run so."""
-    program, settings = model.program, model.settings
-    if meaning == "arm":
-        program = dataclasses.replace(program, n_arms=program.n_arms + 1)
-        settings = {name: np.concatenate([x, x[-1:]]) for name, x in settings.items()}
-    else:
-        program = dataclasses.replace(program, n_features=(program.n_features or 0) + 1)
-    try:
-        return _shapes(Model(program, settings), 1)
-    except Exception:  # the user's function may fail in any way at a size that it does not expect
-        return {}
 
 
 def _reached(

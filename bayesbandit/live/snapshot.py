@@ -139,5 +139,6 @@ class Snapshot(NamedTuple):
         (mine, program), (theirs, their_program) = models
         if program != their_program or not all(map(np.array_equal, mine, theirs)):
             raise ValueError(f"{name} has another model or other prior settings.")
-        if type(self.state.posterior) is not type(other.state.posterior):
+        kinds = {(type(now.state.posterior), now.state.posterior.route) for now in (self, other)}
+        if len(kinds) > 1:
             raise ValueError(f"{name} is on another route, or is another kind of average.")

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Self
@@ -16,8 +16,9 @@ from numpyro.distributions import biject_to
 
 from bayesbandit.errors import ModelError
 from bayesbandit.model.captured import capture
+from bayesbandit.model.latents import fill
 from bayesbandit.model.settings import sort_arguments
-from bayesbandit.model.trace import Trace, is_discrete, parameters
+from bayesbandit.model.trace import Trace, parameters
 from bayesbandit.numerics.arrays import Array, Record, static, to_jax
 from bayesbandit.numerics.host import digest, float64_on_cpu, over_lanes
 
@@ -149,7 +150,7 @@ class Model(Record):
     ) -> Trace:
         """Run the function on one row: a scalar `arm` and `trials`, and `context` (features,).
 
-        In a per-arm model `latents` are those of this arm's copy. A JAX key in their place draws
+        In a per-arm model `latents` are those of this arm's copy. `Drawn` in their place draws
         them from the prior, and None stands for any valid latents or any context. Call it while
         JAX traces, and `vmap` it over rows.
         """
@@ -186,9 +187,9 @@ class Model(Record):
                 is_array = isinstance(setting, np.ndarray) and setting.dtype.kind in "biuf"
                 arguments[name] = jnp.asarray(setting) if is_array else setting
 
-        fill = partial(_fill, latents, unconstrained, itertools.count())
+        values = partial(fill, latents, unconstrained, itertools.count())
         with TRACING, numpyro.validation_enabled(False), handlers.block():
-            filled = handlers.substitute(program.function, substitute_fn=fill)
+            filled = handlers.substitute(program.function, substitute_fn=values)
             trace = Trace(handlers.trace(filled).get_trace(**arguments), reward)
         for name, site in trace.priors.items() if unconstrained else ():
             transform = biject_to(site["fn"].support)
@@ -201,22 +202,6 @@ class Model(Record):
         `latents` are shaped as `Posterior.latents` gives them, and `context` is (features, n).
         """
         return over_lanes(_values, self, (latents, context))
-
-
-def _fill(latents: Any, unconstrained: bool, drawn: Iterator[int], site: dict[str, Any]) -> Array:
-    """Give a latent site its value, or None for any other site."""
-    if site["type"] != "sample" or site["is_observed"]:
-        return None
-    fn, sample_shape = site["fn"], site["kwargs"]["sample_shape"]
-    if latents is None:
-        like = jnp.zeros(fn.shape(sample_shape))
-        return fn.support.feasible_like(like.astype(int) if is_discrete(fn.support) else like)
-    step = site["infer"].get("_scan_current_index")  # set inside NumPyro's `scan`
-    if not isinstance(latents, Mapping):
-        key = jax.random.fold_in(latents, next(drawn))
-        return fn.sample(key if step is None else jax.random.fold_in(key, step), sample_shape)
-    value = latents[site["name"]] if step is None else latents[site["name"]][step]
-    return biject_to(fn.support)(value) if unconstrained else value
 
 
 @jax.jit

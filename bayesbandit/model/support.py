@@ -1,6 +1,7 @@
 """The rewards that a model allows."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import jax.numpy as jnp
@@ -36,8 +37,13 @@ class Support:
     integer: bool = False
     per_trial: bool = False
 
+    @cached_property
+    def _is_shared(self) -> bool:
+        return len(set(self.lower)) == len(set(self.upper)) == 1
+
     def holds(self, reward: Array, arm: Array, trials: Array = 1.0) -> Array:
         """Say for each row whether its reward is possible."""
+        arm = 0 if self._is_shared else arm
         upper = self.upper[arm] * trials if self.per_trial else self.upper[arm]
         inside = (self.lower[arm] <= reward) & (reward <= upper)
         return inside & (reward == np.floor(reward)) if self.integer else inside

@@ -8,7 +8,8 @@ import numpy as np
 
 from bayesbandit.errors import ModelError
 from bayesbandit.model.model import Model
-from bayesbandit.model.probe import probe
+from bayesbandit.model.probe import Probe, probe
+from bayesbandit.model.rows import Rows
 from bayesbandit.model.trace import log_prob
 from bayesbandit.numerics.host import compiled
 
@@ -18,11 +19,16 @@ SAME = {"rtol": 1e-5, "atol": 1e-6, "equal_nan": True}
 
 def witness(model: Model) -> dict[str, np.ndarray]:
     """Return a few latents and rows, named "input ...", and what the model makes of them."""
-    rows, found = probe(model)
+    inputs = inputs_of(*probe(model))
+    return inputs | readings_at(model, inputs)
+
+
+def inputs_of(rows: Rows, found: Probe) -> dict[str, np.ndarray]:
+    """Name the latents and the rows of a probe."""
     inputs = {f"input latent {name}": latent for name, latent in found.latents.items()}
     inputs |= {f"input {name}": getattr(rows, name) for name in ("arm", "reward", "trials")}
     inputs["input context"] = np.zeros((0, len(rows.arm))) if rows.context is None else rows.context
-    return inputs | _readings(model, inputs)
+    return inputs
 
 
 def check_same(model: Model, saved: Mapping[str, np.ndarray]) -> None:
@@ -34,14 +40,16 @@ def check_same(model: Model, saved: Mapping[str, np.ndarray]) -> None:
             f"This is not the saved model: its latent sites and their shapes are "
             f"{model.program.shapes}, and were {shapes}."
         )
-    readings = _readings(model, {k: v for k, v in saved.items() if k.startswith("input ")})
+    readings = readings_at(model, {k: v for k, v in saved.items() if k.startswith("input ")})
     for part, numbers in readings.items():
         before = saved[part]
         if numbers.shape != before.shape or not np.allclose(numbers, before, **SAME):  # type: ignore[arg-type]
             raise ModelError(f"This is not the saved model: {part} differs.")
 
 
-def _readings(model: Model, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def readings_at(model: Model, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return each prior's density, the factors, the likelihood and the value, by description."""
+
     def of_copy(settings: Any, latents: Any, rows: Any) -> dict[str, Any]:
         arm, context, trials, reward = rows
         trace = model.replace(settings=settings).trace_rows(latents, arm, context, trials)

@@ -11,6 +11,7 @@ from bayesbandit.inference.general.prior import is_sampled
 from bayesbandit.live.arms import Arms
 from bayesbandit.live.inputs import Features
 from bayesbandit.model.contract import check
+from bayesbandit.model.latents import Drawn
 from bayesbandit.model.model import Model
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.host import float64_on_cpu, over_lanes
@@ -94,7 +95,7 @@ def _key(data: Array) -> Array:
 def _latents(model: Model, keys: Array) -> dict[str, Array]:
     def of_run(data: Array) -> dict[str, Array]:
         def of_copy(copy: Array) -> dict[str, Array]:
-            return model.trace(jax.random.fold_in(_key(data), copy), copy).latents
+            return model.trace(Drawn(jax.random.fold_in(_key(data), copy)), copy).latents
 
         return of_copy(jnp.int32(0)) if model.joint else jax.vmap(of_copy)(jnp.arange(model.copies))
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesbandit.inference.general.target import Target
 from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.settings import whole_number
 
 
 class Previous(NamedTuple):
@@ -74,8 +75,6 @@ class Inference(ABC):
     def findings(self, free: np.ndarray, stats: dict[str, np.ndarray]) -> dict[str, Any]:
         """Return this route's own fields of a `Fit`, from arrays with a first axis of copies."""
 
-
-def whole(name: str, value: Any, lowest: int) -> None:
-    """Refuse a setting that is not a whole number from `lowest` up."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < lowest:
-        raise ValueError(f"{name} must be a whole number of at least {lowest}, not {value!r}.")
+    def require(self, name: str, low: int) -> None:
+        """Make a setting an int, or raise if it is not a whole number from `low` up."""
+        object.__setattr__(self, name, whole_number(name, getattr(self, name), low))

@@ -10,7 +10,7 @@ import numpy as np
 from numpyro.infer.hmc import hmc
 
 from bayesbandit.inference.general import chains
-from bayesbandit.inference.general.method import Inference, Previous, Refit, whole
+from bayesbandit.inference.general.method import Inference, Previous, Refit
 from bayesbandit.inference.general.target import Target
 from bayesbandit.numerics.arrays import Array
 
@@ -77,11 +77,11 @@ class NUTS(Inference):
     )
 
     def __post_init__(self) -> None:
-        whole("num_warmup", self.num_warmup, 20)
-        whole("num_chains", self.num_chains, 2)
-        whole("max_tree_depth", self.max_tree_depth, 1)
+        self.require("num_warmup", 20)
+        self.require("num_chains", 2)
+        self.require("max_tree_depth", 1)
         if self.num_samples is not None:
-            whole("num_samples", self.num_samples, 32)
+            self.require("num_samples", 32)
         if not 0 < self.target_accept_prob < 1:
             raise ValueError(
                 f"target_accept_prob must lie between 0 and 1, not at {self.target_accept_prob!r}."

@@ -20,6 +20,7 @@ from bayesbandit.inference.posterior import Posterior
 from bayesbandit.model.contract import Checked
 from bayesbandit.model.model import Model
 from bayesbandit.model.rows import Rows
+from bayesbandit.model.symmetry import twins
 from bayesbandit.numerics.arrays import Array, static
 from bayesbandit.numerics.host import compiled, float64_on_cpu, over_lanes
 from bayesbandit.numerics.random import Random
@@ -48,6 +49,8 @@ class Sampled(Posterior):
         Rows since all draws were last renewed, (lanes,).
     broken
         1 in a lane where a fit has failed, else 0.
+    twins
+        For each arm of a joint model, the first that is exchangeable with it.
     """
 
     model: Model
@@ -57,6 +60,7 @@ class Sampled(Posterior):
     seed: Array
     age: Array
     broken: Array
+    twins: Array
     method: Inference = static()
 
     # A log density of many rows loses the posterior's width in float32.
@@ -97,7 +101,7 @@ class Sampled(Posterior):
         if isinstance(store, Summed) or (unbounded and not checked.support.integer):
             store = store.replace(resolution=resolution.reshape(-1, 1))
         zero = np.zeros(1, int)
-        return cls(model, store, cloud, cloud.free[0], seed, zero, zero, method)
+        return cls(model, store, cloud, cloud.free[0], seed, zero, zero, twins(checked), method)
 
     @property
     def route(self) -> str:  # type: ignore[override]
@@ -112,7 +116,7 @@ class Sampled(Posterior):
         return (self.broken > 0) | self.store.overflowed()
 
     def values(self, context: Array | None, rng: Random) -> WeightedValues:
-        return WeightedValues(rng, self.model, self.cloud, self.store.count, context)
+        return WeightedValues(rng, self.model, self.cloud, self.store.count, self.twins, context)
 
     def learn(self, rows: Rows, rng: Random) -> Self:
         if not rows.total:

@@ -1,17 +1,15 @@
 """The first draws of a copy: from its prior, or from a stand-in where that cannot be sampled."""
 
-import dataclasses
-from collections import defaultdict
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
-from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.distributions.transforms import IdentityTransform, IndependentTransform
 
 from bayesbandit.inference.general.target import Target
+from bayesbandit.model.latents import Drawn
 from bayesbandit.model.trace import parameters
 from bayesbandit.numerics.arrays import Array
 
@@ -46,25 +44,17 @@ def _spread(transform: Any) -> float:
 
 def draw(target: Target, key: Array) -> Array:
     """Draw one point, site by site, leaving out any factors."""
-    model = target.model
-    free: dict[str, Array] = {}
-    shapes = model.program.free_shapes
 
-    def fill(site: dict[str, Any]) -> Array | None:
-        if site["type"] != "sample" or site["is_observed"]:
-            return None
-        name, fn, own = site["name"], site["fn"], jax.random.fold_in(key, len(free))
-        transform = biject_to(fn.support)
+    def sample(fn: Any, key: Array, sample_shape: tuple[int, ...]) -> Array:
         if is_sampled(fn):
-            free[name] = transform.inv(fn.sample(own, site["kwargs"]["sample_shape"]))
-        else:
-            free[name] = jnp.sinh(_spread(transform) * jax.random.normal(own, shapes[name]))
-        return transform(free[name])
+            return fn.sample(key, sample_shape)
+        transform = biject_to(fn.support)
+        normal = jax.random.normal(key, transform.inverse_shape(fn.shape(sample_shape)))
+        return transform(jnp.sinh(_spread(transform) * normal))
 
-    function = handlers.substitute(model.program.function, substitute_fn=fill)
-    drawing = model.replace(program=dataclasses.replace(model.program, function=function))
-    drawing.trace(defaultdict(lambda: None), target.copy)
-    return jnp.concatenate([free[name].ravel() for name in shapes])
+    priors = target.model.trace(Drawn(key, sample), target.copy).priors
+    free = {name: biject_to(site["fn"].support).inv(site["value"]) for name, site in priors.items()}
+    return jnp.concatenate([free[name].ravel() for name in target.model.program.free_shapes])
 
 
 def log_density(target: Target, point: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesbandit.inference.general import marginal, prior
 from bayesbandit.inference.general.cloud import effective_share, relative, systematic
-from bayesbandit.inference.general.method import Inference, Previous, Refit, whole
+from bayesbandit.inference.general.method import Inference, Previous, Refit
 from bayesbandit.inference.general.moves import mix
 from bayesbandit.inference.general.target import Target, possible
 from bayesbandit.numerics.arrays import Array
@@ -73,7 +73,7 @@ class SMC(Inference):
 
     def __post_init__(self) -> None:
         if self.num_particles is not None:
-            whole("num_particles", self.num_particles, 64)
+            self.require("num_particles", 64)
 
     def size(self, dimension: int, live: bool) -> int:
         in_run = max(RUN_PARTICLES_PER_LATENT * dimension, FEWEST_RUN_PARTICLES)

@@ -16,7 +16,7 @@ from numpyro.infer import autoguide
 
 from bayesbandit.inference.general import chains, guides
 from bayesbandit.inference.general.cloud import relative, systematic
-from bayesbandit.inference.general.method import Inference, Previous, Refit, whole
+from bayesbandit.inference.general.method import Inference, Previous, Refit
 from bayesbandit.inference.general.target import Target
 from bayesbandit.model.model import TRACING
 from bayesbandit.numerics.arrays import Array
@@ -82,10 +82,10 @@ class SVI(Inference):
     )
 
     def __post_init__(self) -> None:
-        whole("num_steps", self.num_steps, 10)
-        whole("num_particles", self.num_particles, 1)
+        self.require("num_steps", 10)
+        self.require("num_particles", 1)
         if self.num_samples is not None:
-            whole("num_samples", self.num_samples, 64)
+            self.require("num_samples", 64)
         if not 0 < self.step_size < np.inf:
             raise ValueError(f"step_size must be a positive number, not {self.step_size!r}.")
         if isinstance(self.guide, autoguide.AutoGuide) or not callable(self.guide or print):

@@ -20,9 +20,6 @@ from bayesbandit.numerics.host import float64_on_cpu
 from bayesbandit.numerics.random import Random
 
 BLOCK = 2**22  # numbers that a live call works on at a time: 32 MB
-# Untried arms of a joint model count as alike unless their means differ by this many standard
-# errors, which allows for thousands of pairs and for draws that are not quite independent.
-ALIKE = 6.0
 
 
 def pick(cloud: Cloud, rng: Random, *shape: int) -> Array:
@@ -76,11 +73,12 @@ def _at_draws(model: Model, free: Array, context: Array) -> Array:
 
 @dataclass(eq=False)
 class WeightedValues(Values):
-    """Values at the draws of a `Cloud`. `count` is each arm's observations."""
+    """Values at the draws of a `Cloud`. `count` and `twins` are as in `Sampled`."""
 
     model: Model
     cloud: Cloud
     count: Array
+    twins: Array
     context: Array
 
     def draw(self, *shape: int) -> Array:
@@ -142,35 +140,18 @@ class WeightedValues(Values):
             table = self._whole_table if whole else self._table(context[:, part])
             with np.errstate(invalid="ignore", over="ignore"):
                 result = statistic(table, weights, *(cut(x, part)[..., None] for x in arrays))
-                return self._tied(result, table, weights) if tie else result
+                return self._tied(result) if tie else result
 
         return self._in_blocks(block, max(widths, default=1), self.model.n_arms * weights.shape[-1])
 
-    def _tied(self, result: Array, table: Array, weights: Array) -> Array:
-        """Give the untried arms of a joint model one result, where only chance sets them apart."""
-        xp, untried = self.rng.xp, (self.count == 0).T
+    def _tied(self, result: Array) -> Array:
+        """Give twins that are untried one result, since only chance sets theirs apart."""
+        xp, untried = self.rng.xp, self.count == 0
         if not self.model.joint or (xp is np and untried.sum() < 2):
             return result
-        mean = _mean(table, weights)
-        centred = ((table - mean[..., None]) * xp.sqrt(weights)).swapaxes(0, 1)
-        covariance = centred @ centred.swapaxes(1, 2)
-        variance = xp.diagonal(covariance, axis1=1, axis2=2)
-        error = ALIKE**2 * (weights[0] ** 2).sum(-1)[:, None, None]
-
-        def apart(x: Array) -> Array:
-            return (x[:, :, None] - x[:, None]) ** 2
-
-        total = variance[:, :, None] + variance[:, None]
-        alike = apart(mean.T) <= error * (total - 2 * covariance)
-        # Chance moves an sd much further than a mean, if the tails are heavy.
-        alike &= apart(xp.sqrt(variance)) <= ALIKE * error * total
-        alike &= untried[:, :, None] & untried[:, None]
-        for setting in self.model.settings.values():
-            flat = setting.reshape(len(setting), -1)
-            alike &= (flat[:, None] == flat).all(-1)
-        leader = (alike | xp.eye(len(table), dtype=bool)).argmax(-1)
-        group = leader[:, :, None] == leader[:, None]
-        return (xp.where(group, result.T[:, None], 0).sum(-1) / group.sum(-1)).T.astype(table.dtype)
+        alike = (self.twins[:, None] == self.twins)[..., None] & untried[:, None] & untried
+        leader = (alike | xp.eye(len(untried), dtype=bool)[..., None]).argmax(1)
+        return xp.take_along_axis(result, leader, 0)
 
     @cached_property
     def mean(self) -> Array:  # type: ignore[override]
