@@ -8,6 +8,7 @@ import numpy as np
 from bayesbandit.numerics.arrays import Array
 
 TINY = float(np.finfo(float).tiny)
+LONG = 256  # draws from which a call for each arm beats one call that broadcasts
 
 
 class Random(ABC):
@@ -92,6 +93,9 @@ class NumpyRandom(Random):
         return self.generator.standard_gamma(a, (*shape, *a.shape[:-1], self.lanes)) + TINY
 
     def beta(self, a: Array, b: Array, *shape: int) -> Array:
+        if a.shape[1:] == (1,) and self.lanes >= LONG:
+            pairs = zip(a.flat, b.flat, strict=True)
+            return np.stack([self.generator.beta(*p, (*shape, self.lanes)) for p in pairs], -2)
         return self.generator.beta(a, b, (*shape, *a.shape[:-1], self.lanes))
 
     def argmax(self, scores: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,6 @@ from bayesbandit.numerics.reductions import stored
 
 LARGEST_TABLE = 2**25  # elements: 256 MB in float64
 CACHED = 2**15  # elements that fit in a core's cache
-CHUNK = 2**22  # elements of features that are held at once
 
 
 def transform(matrix: Array, vector: Array) -> Array:
@@ -61,7 +61,8 @@ class Table(Design):
         return self._mapped(rows.arm, _weighted(rows))
 
     def condensed(self, rows: Rows) -> Array:
-        return self._mapped(rows.arm[:1], _triangle(_weighted(rows)))
+        width = self.table.shape[2] + 1
+        return self._mapped(rows.arm[:1], _triangle_of(_weighted, rows, width))
 
     def _mapped(self, arm: Array, data: Array) -> Array:
         table = self.table if len(self.table) == 1 else self.table[arm]
@@ -92,9 +93,7 @@ class Traced(Design):
 
     def condensed(self, rows: Rows) -> Array:
         size = sum(math.prod(self.model.program.shapes[name]) for name in self.weights)
-        step = max(CHUNK // size, size)
-        chunks = (rows[start : start + step] for start in range(0, len(rows.arm), step))
-        return _triangle(np.hstack([_triangle(self.equations(chunk)) for chunk in chunks]))
+        return _triangle_of(self.equations, rows, size + 1)
 
     def terms(self, arm: Array, context: Array | None, trials: Array) -> tuple[Array, Array]:
         """Return the terms and the noise's sd on one row, with any other latent at 1."""
@@ -158,11 +157,13 @@ def _with_target(terms: Array, reward: Array) -> Array:
     return namespace(terms).concatenate([terms[:-1], reward - terms[-1:]])
 
 
-def _triangle(columns: Array) -> Array:
-    """Return at most a square of columns with the same sums of products."""
-    rows, width = columns.T, len(columns)
-    step = max(CACHED // width, 4 * width)
-    if len(rows) > step:  # factor blocks that stay in cache, and then their triangles
-        blocks = (lapack.dgeqrf(rows[i : i + step])[0][:width] for i in range(0, len(rows), step))
-        return _triangle(np.vstack([np.triu(block) for block in blocks]).T)
-    return np.transpose(np.linalg.qr(rows, mode="r"))
+def _triangle_of(columns: Callable[[Rows], Array], rows: Rows, width: int) -> Array:
+    """Return at most a square with the same sums of products as `columns(rows)` (width, rows).
+
+    It is a QR factorisation, a block at a time so that the work stays in cache.
+    """
+    step, triangle = max(CACHED // width, 4 * width), np.zeros((width, 0))
+    for start in range(0, len(rows.arm), step):
+        block = np.hstack([triangle, columns(rows[start : start + step])])
+        triangle = np.triu(lapack.dgeqrf(block.T, overwrite_a=True)[0][:width]).T
+    return triangle

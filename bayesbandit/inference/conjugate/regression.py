@@ -1,6 +1,7 @@
 """The posterior of a Bayesian linear regression, per arm or with weights shared across arms."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,6 +22,7 @@ from bayesbandit.numerics.random import Random
 
 # A row that narrows the prior by this factor leaves three of float32's seven digits.
 WIDEST_IN_FLOAT32 = 1e4
+SORTED_ROWS = 2500  # for each arm at a time, so that sorting them by arm stays in cache
 
 
 class Regression(Conjugate):
@@ -130,8 +132,11 @@ class Regression(Conjugate):
         if len(block) == 1:
             equations = {block.item(): self.design.equations(rows)}
         else:
-            equations = {group.arm[0]: self.design.condensed(group) for group in rows.by_arm()}
-            equations = {0: np.hstack(list(equations.values()))} if self.joint else equations
+            parts, step = defaultdict(list), SORTED_ROWS * len(self.count)
+            for start in range(0, len(block), step):
+                for group in rows[start : start + step].by_arm():
+                    parts[0 if self.joint else group.arm[0]].append(self.design.condensed(group))
+            equations = {k: np.hstack(part) for k, part in parts.items()}
         return self.replace(
             weights=self.weights.with_blocks(equations),
             observations=self.observations + in_one_lane(rows.arm, len(self.count))(rows.count),
