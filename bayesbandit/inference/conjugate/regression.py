@@ -19,6 +19,7 @@ from bayesbandit.inference.values import NormalValues, StudentValues, Values
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array, one_hot, static, widen
 from bayesbandit.numerics.random import Random
+from bayesbandit.numerics.reductions import stored
 
 # A row that narrows the prior by this factor leaves three of float32's seven digits.
 WIDEST_IN_FLOAT32 = 1e4
@@ -120,9 +121,16 @@ class Regression(Conjugate):
     def observe(self, rows: Rows, rng: Random) -> Self:
         block = rng.xp.zeros_like(rows.arm) if self.joint else rows.arm
         chosen = one_hot(block, len(self.rows))
-        equation = rng.xp.where(chosen[:, None], self.design.equations(rows), 0)
+
+        def only(new: Array, others: Array) -> Array:
+            return rng.xp.where(
+                chosen.reshape(len(chosen), *(1,) * (new.ndim - 2), -1), new, others
+            )
+
+        own = stored(jax.tree.map(lambda x: only(x, 0).sum(0, keepdims=True), self.weights))
+        own = stored(own.with_one(self.design.equations(rows)[None]))
         return self.replace(
-            weights=self.weights.with_one(equation),
+            weights=jax.tree.map(only, own, self.weights),
             observations=self.observations + by_lane(rows.arm, len(self.count))(rows.count),
             rows=self.rows + rng.xp.where(chosen, rows.weight, 0),
         )
