@@ -84,7 +84,7 @@ def linear():
         "Numba": peer(peers.numba_linear_thompson),
         "NumPy": peer(peers.numpy_linear_thompson),
     }
-    return Case(2, 2000, sides, 500)
+    return Case(2, 10_000, sides, 500)
 
 
 def cases():

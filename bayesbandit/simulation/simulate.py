@@ -26,6 +26,9 @@ MOST_STEPS = 10**8
 MOST_RUNS = 10**9
 """The runs' total regrets then take 8 GB."""
 
+LONGEST_WAIT = 10**9
+"""Compiled code counts steps in 32 bits."""
+
 
 def simulate(
     env: Environment,
@@ -74,8 +77,8 @@ def simulate(
     steps = whole_number("steps", steps, high=MOST_STEPS)
     runs = whole_number("runs", runs, high=MOST_RUNS)
     feedback = Feedback.of(
-        whole_number("batch", batch, 1, MOST_STEPS),
-        whole_number("delay", delay, 0, MOST_STEPS),
+        whole_number("batch", batch, 1, LONGEST_WAIT),
+        whole_number("delay", delay, 0, LONGEST_WAIT),
         steps,
     )
     if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
