@@ -19,6 +19,7 @@ def name(page):
     return str(page.relative_to(ROOT))
 
 
+@pytest.mark.filterwarnings("ignore:The inplace keyword")  # from pandas, inside ArviZ
 @pytest.mark.parametrize("page", [page for page in PAGES if CODE[page]], ids=name)
 def test_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
