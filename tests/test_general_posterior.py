@@ -175,12 +175,22 @@ def test_identical_rewards_leave_finite_draws():
         assert np.isfinite(bandit.draws(100)).all()
 
 
+@pytest.mark.parametrize("name", ["gaussian_independent", pytest.param("student_t", marks=slow)])
+def test_an_arm_with_a_few_identical_rewards_is_still_explored(name):
+    bandit = bb.Bandit(2, gallery_model(name), seed=0)
+    bandit.update(0, [3.0, 3.0, 3.0])
+    bandit.update(1, 3.3 + np.linspace(-0.5, 0.5, 200))
+    assert bandit.probabilities()[0] > 0.1
+
+
 @slow
 def test_mostly_identical_rewards_under_heavy_tails():
     bandit = bb.Bandit(1, gallery_model("student_t"), seed=0)
     for reward in [0.0] * 30 + [1.0, 0.0, 0.0, 2.0]:
         bandit.update(0, reward)
-    assert abs(np.asarray(bandit.draws(100))).max() < 0.1
+    # 32 zeros share one deviation of the prior's median σ, 1.35, so the sd is near 1.35 / 32.
+    row = bandit.summary().loc[0]
+    assert abs(row["mean"]) < row["sd"] == pytest.approx(1.35 / 32, rel=0.5)
 
 
 @slow

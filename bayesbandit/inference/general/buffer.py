@@ -211,7 +211,8 @@ class Buffer(Store):
         if weights.max() <= max(1, weights.sum() / 2):
             return rows
         tied = rows[group == weights.argmax()]
-        half, step = tied.replace(weight=tied.weight / 2), self.resolution[tied.arm, 0]
+        half = tied.replace(weight=tied.weight / 2)
+        step = self.resolution[tied.arm, 0] / weights.max() ** 0.5
         sides = (half.replace(reward=tied.reward + sign * step) for sign in (-1, 1))
         return _joined(rows[group != weights.argmax()], *sides)
 

@@ -155,7 +155,7 @@ class Normal(Family):
     def untied(self, statistics: Statistics, resolution: Array) -> Statistics:
         (seen,) = statistics
         tied = (seen.count > 1) & (seen.scatter <= seen.count * (ROUNDING * seen.mean) ** 2)
-        return (seen.replace(scatter=seen.scatter + tied * (seen.count - 1) * resolution**2),)
+        return (seen.replace(scatter=seen.scatter + tied * resolution**2),)
 
 
 class LogNormal(Normal):

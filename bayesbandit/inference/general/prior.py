@@ -19,6 +19,8 @@ REAL_SPREAD = 8.0
 BOUNDED_SPREAD = 1.5
 # A resolution is this share of a noise scale that the prior thinks this unlikely to be undercut.
 FINE, UNLIKELY = 0.03, 0.01
+# That scale is 0.02 of the median if the prior's density is positive at 0, as a HalfNormal's is.
+REACHES_ZERO = 0.05
 
 
 def is_sampled(fn: Any) -> bool:
@@ -72,18 +74,19 @@ def log_density(target: Target, point: Array) -> Array:
 
 
 def resolution(target: Target, free: Array) -> Array:
-    """Return a spread for each arm, far below any noise that the prior's draws allow.
+    """Return the deviation that each arm's identical rewards are given among them.
 
-    Identical rewards are given this spread. Without any, the posterior of an unknown σ would
-    collapse to 0 or have no integral. It is 0 for a likelihood that has no scale.
+    If the prior of σ reaches 0 they have no posterior without one, and a typical σ keeps the arm
+    in play. Otherwise it is too small to matter. It is 0 for a likelihood that has no scale.
     """
 
     def scale(point: Array) -> Array:
         trace = target.trace(point)
         return jnp.broadcast_to(parameters(trace.likelihood).get("scale", 0.0), trace.reward.shape)
 
-    low = jnp.nanquantile(jax.vmap(scale, -1)(free), UNLIKELY, axis=0)
-    return jnp.where(jnp.isfinite(low), FINE * low, 0)
+    low, typical = jnp.nanquantile(jax.vmap(scale, -1)(free), jnp.array([UNLIKELY, 0.5]), axis=0)
+    deviation = jnp.where(low < REACHES_ZERO * typical, typical, FINE * low)
+    return jnp.where(jnp.isfinite(deviation), deviation, 0)
 
 
 def is_direct(target: Target, point: Array) -> bool:
