@@ -25,7 +25,7 @@ class Decision(NamedTuple):
     propensity: Any
 
 
-@dataclass(frozen=True)
+@dataclass
 class Request:
     """Some decisions to make.
 
@@ -43,6 +43,8 @@ class Request:
 
     @classmethod
     def parse(cls, arms: Arms, context: Context, n: Any, among: Any) -> Self:
+        if n is among is None:
+            return cls(context.rows, context.columns, None)
         mask, sets = (None, None) if among is None else _mask(arms, among)
         n = None if n is None else whole_number("n", n, low=0)
         n = common_length({"n": n, "context": context.rows, "among": sets})

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -50,8 +50,7 @@ def common_length(lengths: Mapping[str, int | None]) -> int | None:
     return next(iter(given.values()), None)
 
 
-@dataclass(frozen=True)
-class Context:
+class Context(NamedTuple):
     """A checked context.
 
     Attributes

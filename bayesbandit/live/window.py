@@ -29,7 +29,7 @@ class Window(NamedTuple):
     def plus(self, rows: Rows, total: int | None = None) -> "Window":
         """Add a copy of a batch, which may be the end of `total` rows."""
         n = len(rows.arm)
-        chain = rows.each(lambda column: column[..., -KEPT:].copy()), self.filling
+        chain = (rows if n <= KEPT else rows[-KEPT:]).each(np.ndarray.copy), self.filling
         total = self.total + (n if total is None else total)
         if self.held + n < KEPT:
             return Window(chain, self.full, self.held + n, total)

@@ -78,7 +78,7 @@ class NumpyRandom(Random):
         self.sample_size = sample_size
 
     def uniform(self, *shape: int) -> Array:
-        return self.generator.uniform(TINY, 1.0, (*shape, self.lanes))
+        return self.generator.random((*shape, self.lanes)) + TINY
 
     def normal(self, *shape: int) -> Array:
         return self.generator.standard_normal((*shape, self.lanes))

@@ -29,6 +29,13 @@ def transform(matrix: Array, vector: Array) -> Array:
     return stored((matrix * vector[..., None, :, :]).sum(-2))
 
 
+def dot(first: Array, second: Array) -> Array:
+    """Multiply two arrays (blocks, n, lanes) along their middle axis."""
+    if type(first) is type(second) is np.ndarray and first.shape[2] == second.shape[2] == 1:
+        return np.vecdot(first, second, axis=1)
+    return (first * second).sum(1)
+
+
 class Design(Record, ABC):
     """A quantity that is affine in the weights: its *terms* are their factors, then its offset."""
 

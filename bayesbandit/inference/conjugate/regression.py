@@ -10,7 +10,7 @@ from typing import Self
 import jax
 import numpy as np
 
-from bayesbandit.inference.conjugate.design import Design, transform
+from bayesbandit.inference.conjugate.design import Design, dot, transform
 from bayesbandit.inference.conjugate.family import Conjugate
 from bayesbandit.inference.conjugate.sites import Site
 from bayesbandit.inference.conjugate.weights import Weights
@@ -83,10 +83,10 @@ class Regression(Conjugate):
     def marginals(self, terms: Array, rng: Random) -> Values:
         """Return each arm's own distribution of the quantity with these terms."""
         xp, features, weights = rng.xp, terms[:, :-1], self.weights
-        loc = (features * weights.mean).sum(1) + terms[:, -1]
+        loc = dot(features, weights.mean) + terms[:, -1]
         spread = transform(weights.root.swapaxes(1, 2), features)
         # A context of zeros may leave no doubt at all, and a CDF divides by the scale.
-        scale = xp.sqrt((spread * spread).sum(1) + np.finfo(rng.dtype).tiny)
+        scale = xp.sqrt(dot(spread, spread) + np.finfo(rng.dtype).tiny)
         if self.noise is None:
             return NormalValues(rng, loc, scale)
         df = 2 * self.shape

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from bayesbandit.inference.conjugate.design import transform
+from bayesbandit.inference.conjugate.design import dot, transform
 from bayesbandit.numerics.arrays import Array, Record, namespace
 
 # Evidence that is scaled by less than this is gone, and its square root still fits in float32.
@@ -36,8 +36,8 @@ class Weights(Record):
         features = equation[:, :-1]
         spread = transform(self.root.swapaxes(1, 2), features)
         gain = transform(self.root, spread)
-        variance = 1 + (spread * spread).sum(1)
-        error = equation[:, -1] - (features * self.mean).sum(1)
+        variance = 1 + dot(spread, spread)
+        error = equation[:, -1] - dot(features, self.mean)
         shrink = gain / (variance + namespace(variance).sqrt(variance))[:, None]
         return type(self)(
             self.mean + gain * (error / variance)[:, None],

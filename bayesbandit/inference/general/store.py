@@ -31,7 +31,7 @@ class Store(Record, ABC):
     count
         Each arm's observations, (arms, lanes).
     resolution
-        The one deviation that is assumed among an arm's rewards while they are all the same, (arms, 1).
+        The one deviation assumed among an arm's rewards while they are all the same, (arms, 1).
     """
 
     count: Array
