@@ -1,12 +1,15 @@
-"""Time `Bandit` beside river, MABWiser and bayesianbandits, and check that all learn the same.
+"""Time `Bandit` beside other bandit libraries, and check that all learn the same.
 
 taskset -c 0 python benchmarks/live.py
 """
 
+import random
 import time
 
 import bayesianbandits as bbs
+import gittins as gittins_engine
 import numpy as np
+import vowpalwabbit
 from mabwiser.mab import MAB, LearningPolicy
 from river import bandit as river_bandit
 from river import proba
@@ -55,11 +58,35 @@ def river(kind):
     return river_bandit.LinUCBDisjoint(seed=0)
 
 
+def vowpal_wabbit(_):
+    workspace = vowpalwabbit.Workspace(f"--cb_explore {ARMS} --epsilon 0.1 --quiet")
+    pick, last = random.Random(0), {}
+
+    def choose(_):
+        last["chances"] = workspace.predict("|")
+        return pick.choices(LABELS, last["chances"])[0]
+
+    return choose, lambda arm, y, _: workspace.learn(f"{arm + 1}:{-y}:{last['chances'][arm]} |")
+
+
+def gittins(_):
+    state, last = gittins_engine.create(bits=8, horizon=3600.0), {}
+    candidates = [(str(label), {}) for label in LABELS]
+
+    def choose(_):
+        last["record"] = gittins_engine.decide(state, {}, candidates, 0.0, "benchmark")
+        return last["record"].chosen
+
+    return choose, lambda _, y, __: gittins_engine.learn(state, last["record"].decision_id, y, 0.0)
+
+
 def step_functions(library, kind):
     """Return choose(context), update(arm, reward, context), and the form of a context."""
     bandit, linear = library(kind), kind == "linear"
     if library is ours:
         return bandit.choose, bandit.update, np.asarray
+    if library in (vowpal_wabbit, gittins):
+        return *bandit, None
     if library is river and linear:
         update = lambda arm, reward, x: bandit.update(arm, x, reward)  # noqa: E731
         return lambda x: bandit.pull(LABELS, x), update, lambda x: dict(enumerate(x.tolist()))
@@ -76,7 +103,7 @@ def step_functions(library, kind):
 def steps(library, kind):
     """Seconds for one choose and update. The last quarter of the choices must be mostly best."""
     choose, update, form = step_functions(library, kind)
-    n = 20_000 if kind != "linear" and library in (ours, river) else 2_000
+    n = 20_000 if kind != "linear" and library not in (mabwiser, bayesianbandits) else 2_000
     if kind == "linear":
         contexts, means = list(map(form, CONTEXT[:n])), CONTEXT[:n] @ WEIGHTS.T
         rewards = (means + np.random.default_rng(1).normal(size=(n, 1))).tolist()
@@ -90,7 +117,9 @@ def steps(library, kind):
         chosen.append(arm)
     seconds = (time.perf_counter() - start) / n
     regret = (means.max(1) - means[np.arange(n), chosen])[-n // 4 :].mean()
-    assert regret < 0.25 * (means.max(1) - means.mean(1)).mean(), (library, kind, regret)
+    # These two estimate by gradient steps or with forgetting, so they stay further from the best.
+    share = 0.5 if library in (vowpal_wabbit, gittins) else 0.25
+    assert regret < share * (means.max(1) - means.mean(1)).mean(), (library, kind, regret)
     return seconds
 
 
@@ -130,7 +159,7 @@ ALL = (river, mabwiser, bayesianbandits)
 WORK = [
     ("Live choose + update, Beta Thompson", steps, "beta", ALL, 2),
     ("Live choose + update, linear", steps, "linear", ALL, 4),
-    ("Live choose + update, ε-greedy", steps, "epsilon", (river,), None),
+    ("Live choose + update, ε-greedy", steps, "epsilon", (river, vowpal_wabbit, gittins), None),
     ("10,000 decisions, Beta", many_decisions, "beta", (mabwiser,), 4),
     ("10,000 decisions, linear Thompson", many_decisions, "linear", (mabwiser,), 2),
     ("Update with 10^6 rows, Beta", large_update, "beta", (mabwiser,), 4),
