@@ -20,8 +20,6 @@ from test_changing_arms import MAKERS, assert_same_posterior, rows_for, shared_s
 
 import bayesbandit as bb
 
-FIXTURES = Path(__file__).parent / "saved"
-
 
 @pytest.fixture
 def path(tmp_path):

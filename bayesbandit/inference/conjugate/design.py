@@ -32,7 +32,7 @@ def transform(matrix: Array, vector: Array) -> Array:
 def dot(first: Array, second: Array) -> Array:
     """Multiply two arrays (blocks, n, lanes) along their middle axis."""
     if type(first) is type(second) is np.ndarray and first.shape[2] == second.shape[2] == 1:
-        return np.vecdot(first, second, axis=1)
+        return np.vecdot(first, second, axis=1)  # type: ignore[call-overload]
     return (first * second).sum(1)
 
 
