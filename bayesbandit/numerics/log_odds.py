@@ -55,7 +55,8 @@ class LogOdds:
         tail = jnp.maximum(jnp.minimum(level, 1 - level), jnp.finfo(level.dtype).tiny)
         target = jnp.log(tail)
         # Both tails lie under exponentials, whose quantiles therefore enclose this one.
-        log_scale = self.log_peak - self.a * jnp.log(self.p) - self.b * jnp.log(self.q)
+        a, b = self.a, self.b
+        log_scale = self.log_peak + a * jnp.log1p(b / a) + b * jnp.log1p(a / b)
         centre = jnp.log(self.a / self.b)
         least = (jnp.log(level * self.a) - log_scale) / self.a - centre
         most = (log_scale - jnp.log((1 - level) * self.b)) / self.b - centre

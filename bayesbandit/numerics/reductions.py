@@ -22,9 +22,9 @@ UNROLLED = 16
 
 
 def stored(tree: T) -> T:
-    """Compute arrays once. On a CPU, XLA may otherwise repeat the work wherever they are used."""
+    """Compute arrays once. XLA may otherwise repeat the work, and its rounding, at each use."""
     compiled = any(isinstance(x, jax.Array) for x in jax.tree.leaves(tree))
-    return lax.optimization_barrier(tree) if compiled and jax.default_backend() == "cpu" else tree
+    return lax.optimization_barrier(tree) if compiled else tree
 
 
 def pick(table: Array, arm: Array) -> Array:

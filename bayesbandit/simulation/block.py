@@ -94,7 +94,7 @@ def play(
     first, length, runs = counts
     dtype, lanes, rng = block.regret.dtype, len(block.regret), JaxRandom(block.keys, float)
     stationary = env.advance(block.problem, rng.at(0)) is block.problem
-    means = env.means(block.problem).astype(dtype)
+    means = stored(env.means(block.problem).astype(dtype))
     best = means.max(0)
 
     def learn(state: State, row: Rows, step: Array) -> State:
