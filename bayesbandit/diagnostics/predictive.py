@@ -17,6 +17,7 @@ from bayesbandit.model.rows import Rows
 from bayesbandit.model.trace import Trace
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.host import float64_on_cpu
+from bayesbandit.numerics.jax_random import as_key
 from bayesbandit.numerics.random import NumpyRandom
 
 Latents = Mapping[str, Array]
@@ -113,7 +114,7 @@ def _block(
         )
 
     def at_draw(one: tuple[Latents, Array]) -> Any:
-        own = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), one[1])
+        own = jax.random.fold_in(as_key(key), one[1])
         return jax.vmap(at_row, (None, -1, 0))(one[0], rows, jax.random.split(own, len(rows.arm)))
 
     return jax.lax.map(at_draw, (latents, numbers))

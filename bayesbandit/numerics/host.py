@@ -59,7 +59,8 @@ def over_lanes(jitted: Callable[[Any, Any], Any], fixed: Any, lanes: Any) -> Any
     return jax.tree.map(lambda x: np.asarray(x)[..., : leaves[0].shape[-1]], result)
 
 
-def padded(array: np.ndarray) -> np.ndarray:
-    """Repeat the last entry of the last axis up to a power of two."""
-    length = array.shape[-1]
-    return array[..., np.minimum(np.arange(1 << (length - 1).bit_length()), length - 1)]
+def padded(array: np.ndarray, axis: int = -1) -> np.ndarray:
+    """Repeat the last entry along an axis up to a power of two."""
+    length = array.shape[axis]
+    size = 1 << (length - 1).bit_length()
+    return array if size == length else array.take(np.minimum(np.arange(size), length - 1), axis)

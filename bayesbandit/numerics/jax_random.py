@@ -18,6 +18,11 @@ STREAM_LENGTH = 2**29
 """A step has 2^32 counters, so 8 streams of this many draws for each lane."""
 
 
+def as_key(data: Array) -> Array:
+    """Make uint32 (..., 2) from `Random.key_data` into keys for `jax.random`."""
+    return jax.random.wrap_key_data(data, impl="threefry2x32")
+
+
 class JaxRandom(Random):
     """Draws that depend only on a lane's key, the step, and how many were drawn before in it.
 

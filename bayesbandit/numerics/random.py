@@ -56,11 +56,11 @@ class Random(ABC):
 
     @abstractmethod
     def key_data(self) -> Array:
-        """Draw uint32 (lanes, 2), which `jax.random.wrap_key_data` makes into Threefry keys."""
+        """Draw uint32 (lanes, 2), which `jax_random.as_key` makes into JAX's keys."""
 
+    @abstractmethod
     def gamma(self, a: Array, *shape: int) -> Array:
         """Draw from Gamma(a, 1). The result is never 0, so it can be divided by."""
-        return self.xp.maximum(self.xp.exp(self.log_gamma(a, *shape)), np.finfo(self.dtype).tiny)
 
 
 class NumpyRandom(Random):

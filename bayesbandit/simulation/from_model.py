@@ -15,6 +15,7 @@ from bayesbandit.model.latents import Drawn
 from bayesbandit.model.model import Model
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.host import float64_on_cpu, over_lanes
+from bayesbandit.numerics.jax_random import as_key
 from bayesbandit.numerics.random import Random
 from bayesbandit.simulation.environment import Environment
 
@@ -87,15 +88,11 @@ def _check_sampled(model: Model) -> None:
             )
 
 
-def _key(data: Array) -> Array:
-    return jax.random.wrap_key_data(data, impl="threefry2x32")
-
-
 @jax.jit
 def _latents(model: Model, keys: Array) -> dict[str, Array]:
     def of_run(data: Array) -> dict[str, Array]:
         def of_copy(copy: Array) -> dict[str, Array]:
-            return model.trace(Drawn(jax.random.fold_in(_key(data), copy)), copy).latents
+            return model.trace(Drawn(jax.random.fold_in(as_key(data), copy)), copy).latents
 
         return of_copy(jnp.int32(0)) if model.joint else jax.vmap(of_copy)(jnp.arange(model.copies))
 
@@ -106,6 +103,6 @@ def _latents(model: Model, keys: Array) -> dict[str, Array]:
 def _rewards(model: Model, lanes: Any) -> Array:
     def of_run(data: Array, arm: Array, latents: Any, context: Array | None) -> Array:
         own = latents if model.joint else {name: x[arm] for name, x in latents.items()}
-        return model.trace(own, arm, context).observed["fn"].sample(_key(data)).reshape(()) * 1.0
+        return model.trace(own, arm, context).observed["fn"].sample(as_key(data)).reshape(()) * 1.0
 
     return jax.vmap(of_run, -1)(*lanes)

@@ -13,6 +13,7 @@ from bayesbandit.inference.general import chains
 from bayesbandit.inference.general.method import Inference, Previous, Refit
 from bayesbandit.inference.general.target import Target
 from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.jax_random import as_key
 
 LIVE_SAMPLES = 512
 RUN_SAMPLES = 64  # a simulation averages over runs
@@ -107,7 +108,7 @@ class NUTS(Inference):
         return {"sample_stats": {k: x.astype(kinds.get(k, float)) for k, x in shaped.items()}}
 
     def refit(self, target: Target, previous: Previous, key: Array) -> Refit:
-        key, start_key = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"))
+        key, start_key = jax.random.split(as_key(key))
         (dimension, n), dtype = previous.free.shape, previous.free.dtype
         points, allowed = chains.starts(target, previous, self.num_chains, start_key)
         draws = jnp.zeros((self.num_chains, n // self.num_chains, dimension), dtype)

@@ -18,6 +18,7 @@ from bayesbandit.inference.general.method import Inference, Previous
 from bayesbandit.inference.general.target import Data, Target, possible
 from bayesbandit.model.model import Model
 from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.jax_random import as_key
 
 OK, IMPOSSIBLE, UNCONVERGED = range(3)
 
@@ -30,7 +31,7 @@ def first(
     Also return the draws' log weights, whether those are all equal, and the arms' `resolution`.
     """
     target = Target(model, copy, data)
-    keys = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"), n)
+    keys = jax.random.split(as_key(key), n)
     free = jax.vmap(partial(prior.draw, target), out_axes=-1)(keys)
     log_prior = target.parts(free, 0, 0)[0]
     # A draw at the very edge of its support may have rounded to infinity.

@@ -20,6 +20,7 @@ from bayesbandit.inference.general.method import Inference, Previous, Refit
 from bayesbandit.inference.general.target import Target
 from bayesbandit.model.model import TRACING
 from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.jax_random import as_key
 
 LIVE_SAMPLES = 2048
 RUN_SAMPLES = 256  # a simulation averages over runs
@@ -127,7 +128,7 @@ class SVI(Inference):
             steps=jnp.int32(0),
             still=jnp.array(False),
         )
-        key = jax.random.wrap_key_data(key, impl="threefry2x32")
+        key = as_key(key)
         with _alone():
             last = jax.lax.while_loop(
                 lambda at: ~at.still & (at.number < MOST_ROUNDS),

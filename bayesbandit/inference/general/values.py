@@ -16,7 +16,7 @@ from bayesbandit.inference.general.target import trace_copy, values_of
 from bayesbandit.inference.values import Values
 from bayesbandit.model.model import Model
 from bayesbandit.numerics.arrays import Array, namespace
-from bayesbandit.numerics.host import float64_on_cpu
+from bayesbandit.numerics.host import float64_on_cpu, padded
 from bayesbandit.numerics.random import Random
 
 BLOCK = 2**22  # numbers that a live call works on at a time: 32 MB
@@ -45,16 +45,9 @@ def at_draws(model: Model, free: Array, context: Array) -> Array:
     if namespace(free) is not np:
         return _at_draws(model, free, context)
     # Sizes are padded to powers of two, so that new ones seldom compile.
-    m, n = context.shape[1], free.shape[-1]
-    rows, columns = (
-        np.minimum(np.arange(1 << (size - 1).bit_length()), size - 1) for size in (m, n)
-    )
-    free = free[:, :, rows] if free.shape[2] > 1 else free
     with float64_on_cpu():
-        values = _at_draws(
-            model, free if len(columns) == n else free[..., columns], context[:, rows]
-        )
-    return np.asarray(values)[:, :m, :n]
+        values = _at_draws(model, padded(padded(free, 2)), padded(context))
+    return np.asarray(values)[:, : context.shape[1], : free.shape[-1]]
 
 
 @jax.jit
