@@ -7,13 +7,13 @@ import numpy as np
 
 import bayesbandit as bb
 
-RUNS, BATCH, MOST_BATCHES, MAX_LOSS = 400, 200, 500, 0.0005
+RUNS, BATCH, MAX_BATCHES, MAX_LOSS = 400, 200, 500, 0.0005
 PRIOR = {"a": 5, "b": 95}
 
 
 def experiment(bandit, rates, rng):
     """Return the loss of the arm that was settled on, and the visitors that it took."""
-    for batch in range(1, MOST_BATCHES + 1):  # noqa: B007
+    for batch in range(1, MAX_BATCHES + 1):  # noqa: B007
         arm = bandit.choose(n=BATCH)
         bandit.update(arm, rng.random(BATCH) < rates[arm])
         if bandit.should_stop(MAX_LOSS):

@@ -86,7 +86,7 @@ def test_counts_become_single_observations():
 
 def test_the_window_the_log_and_the_bounds_on_memory(monkeypatch):
     monkeypatch.setattr(export, "BUDGET", 10**6)
-    monkeypatch.setattr(export, "MOST_ROWS", 4000)
+    monkeypatch.setattr(export, "MAX_ROWS", 4000)
     bandit = bb.Bandit(10_000, bb.models.beta_bernoulli, seed=0)
     log = pd.DataFrame({"arm": np.arange(3000), "reward": np.arange(3000) % 2})
     bandit.update(log["arm"], log["reward"])

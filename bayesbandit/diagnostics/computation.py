@@ -14,7 +14,7 @@ from bayesbandit.numerics.arrays import Array
 # These limits apply to the worst of all latents. Sound chains of a few hundred effective draws pass
 # the customary R-hat of 1.01 by chance in one latent of ten.
 HIGHEST_R_HAT = 1.05
-FEWEST_EFFECTIVE = 100  # draws: a mean is then known to a tenth of an sd
+MIN_EFFECTIVE = 100  # draws: a mean is then known to a tenth of an sd
 # Sound fits diverge now and then at the usual step size. A funnel does so more often, or goes on
 # doing so at steps small enough for this acceptance rate.
 DIVERGENT_SHARE, SMALL_STEPS = 0.01, 0.875
@@ -63,7 +63,7 @@ def check(subject: Subject, fit: Fit) -> tuple[list[str], list[Finding]]:
     ess = fit.weight_ess[copies.index]
     figures.append(f"weight ESS {ess.min():.0f}")
     message = f"Decisions rest on only {ess.min():.0f} effective draws, so they are noisy."
-    findings += copies.finding("weight ESS", FEWEST_EFFECTIVE - ess, message, MORE_DRAWS)
+    findings += copies.finding("weight ESS", MIN_EFFECTIVE - ess, message, MORE_DRAWS)
     if fit.diversity is not None:
         share = fit.diversity[copies.index]
         figures.append(f"particle diversity {share.min():.0%}")
@@ -111,7 +111,7 @@ def _chains(copies: Copies, fit: Fit) -> tuple[list[str], list[Finding]]:
         ),
         *copies.finding(
             "ESS",
-            FEWEST_EFFECTIVE - ess.min(1),
+            MIN_EFFECTIVE - ess.min(1),
             f"The chains hold only {ess.min():.0f} effective draws of "
             f"{names[ess.min(0).argmin()]!r}.",
             LONGER,

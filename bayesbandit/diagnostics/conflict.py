@@ -12,11 +12,11 @@ from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.random import NumpyRandom
 
-MOST_DRAWS, FEWEST_DRAWS, BUDGET = 2000, 200, 4_000_000  # of the prior, and numbers in all of them
+MAX_DRAWS, MIN_DRAWS, BUDGET = 2000, 200, 4_000_000  # of the prior, and numbers in all of them
 POSTERIOR_DRAWS = 100  # a median to within an eighth of the posterior's sd
 REPLICATES = 500
-FEWEST_REWARDS = 5  # the mean of fewer says more of the likelihood's tails than of the prior
-TAIL, FEWEST_IN_TAIL = 0.025, 20  # the draws from which a tail is extended
+MIN_REWARDS = 5  # the mean of fewer says more of the likelihood's tails than of the prior
+TAIL, MIN_IN_TAIL = 0.025, 20  # the draws from which a tail is extended
 LIGHTEST_TAIL = 0.15  # the Pareto index that a normal distribution shows there
 # Nearer than this many sd is no conflict, so a flat prior has none with a rate near its edge.
 FAR = 4.0
@@ -36,7 +36,7 @@ def surprise(draws: Array, seen: Array) -> Array:
     estimated from j draws as k, a log excess above x has the chance (1 + x / (j k))^-j.
     """
     n, ordered = len(draws), np.sort(draws, axis=0)
-    median, j = ordered[n // 2], max(FEWEST_IN_TAIL, int(TAIL * n))
+    median, j = ordered[n // 2], max(MIN_IN_TAIL, int(TAIL * n))
     with np.errstate(all="ignore"):
         side = np.where(seen > median, ordered - median, median - ordered[::-1])
         distance, start = abs(seen - median), side[-j - 1]
@@ -82,13 +82,13 @@ def _comparisons(
     """Give a level and, for m quantities, their names, arms (or -1), prior draws and estimates."""
     model, posterior = subject.model, subject.state.posterior
     assert model is not None and subject.support is not None
-    n = int(np.clip(BUDGET // predictive.size(model), FEWEST_DRAWS, MOST_DRAWS))
+    n = int(np.clip(BUDGET // predictive.size(model), MIN_DRAWS, MAX_DRAWS))
     prior = predictive.draw(subject.prior, n, generator)
 
     # A prior too firm for the posterior to leave shows only in the rewards.
     arms, arm = np.unique(rows.arm, return_inverse=True)
     counts = np.bincount(arm, rows.trials)
-    if (enough := counts >= FEWEST_REWARDS).any():
+    if (enough := counts >= MIN_REWARDS).any():
         some = {name: x[..., :REPLICATES] for name, x in prior.items()}
         if (replicates := predictive.replicate(model, some, rows, generator)) is not None:
             sums = by_arm(arm, replicates, len(arms))

@@ -121,7 +121,7 @@ class Examination:
     def _fit(self, rows: Rows, replicates: Array) -> None:
         learned = self.subject.state.posterior.count[rows.arm, 0]
         learned = learned * misfit.shaped(self.subject, rows)
-        rich, thin = learned >= ENOUGH, (learned >= conflict.FEWEST_REWARDS) & (learned < ENOUGH)
+        rich, thin = learned >= ENOUGH, (learned >= conflict.MIN_REWARDS) & (learned < ENOUGH)
         found: list[Finding] = []
         total = 0.0
         for kept, limits, fewest in ((rich, misfit.CLOSE, ENOUGH), (thin, misfit.GROSS, POOLED)):

@@ -11,13 +11,13 @@ import numpy as np
 
 from bayesbandit.diagnostics import text
 from bayesbandit.diagnostics.findings import Finding
-from bayesbandit.diagnostics.observations import ENOUGH, MOST_CHECKED, by_arm
+from bayesbandit.diagnostics.observations import ENOUGH, MAX_CHECKED, by_arm
 from bayesbandit.diagnostics.subject import Subject
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array
 
 SHUFFLES = 400  # the observed order must beat all, which chance does once in 400
-FEWEST_BLOCKS = 8  # of time, into which a long log is summed
+MIN_BLOCKS = 8  # of time, into which a long log is summed
 EDGE = 0.1  # added to a bridge's variance, or one rare click near either end would be a change
 # A policy drops an arm after a bad stretch, which a shuffle does not imitate.
 MARGIN = 1.1
@@ -117,14 +117,14 @@ def _bridge(x: Array) -> Array:
 def _in_blocks(rows: Rows) -> Rows:
     """Return rows of weight 1. A long log is summed for each arm over equal stretches of rows."""
     reward, count, n = rows.reward * rows.weight, rows.count, len(rows.arm)
-    if n <= MOST_CHECKED:
+    if n <= MAX_CHECKED:
         return Rows(rows.arm, reward, None, count)
     sizes = np.bincount(rows.arm)
     # The busiest arms, as many as fit.
-    arms = np.argsort(-sizes)[: min(np.count_nonzero(sizes), MOST_CHECKED // FEWEST_BLOCKS)]
+    arms = np.argsort(-sizes)[: min(np.count_nonzero(sizes), MAX_CHECKED // MIN_BLOCKS)]
     place = np.full(len(sizes), len(arms))
     place[arms] = np.arange(len(arms))
-    block = np.arange(n) * (MOST_CHECKED // len(arms)) // n
+    block = np.arange(n) * (MAX_CHECKED // len(arms)) // n
     cell = block * (len(arms) + 1) + place[rows.arm]
     reward, count = np.bincount(cell, reward), np.bincount(cell, count)
     column = np.arange(len(count)) % (len(arms) + 1)

@@ -20,9 +20,9 @@ from bayesbandit.numerics.host import over_lanes
 from bayesbandit.numerics.random import NumpyRandom
 
 # Draws are cut until a group holds no more numbers than the budget, 80 MB.
-MOST_DRAWS, FEWEST_DRAWS, BUDGET = 4000, 100, 10_000_000
+MAX_DRAWS, MIN_DRAWS, BUDGET = 4000, 100, 10_000_000
 PRIOR_DRAWS = 1000
-MOST_ROWS = 20_000  # leaves 500 draws, about the fewest that PSIS can work with
+MAX_ROWS = 20_000  # leaves 500 draws, about the fewest that PSIS can work with
 # How independent chains add up to one of all copies. Other statistics are averaged.
 JOINED: dict[str, Any] = {"diverging": np.any, "energy": np.sum, "lp": np.sum, "n_steps": np.max}
 TAKEN = {"chain", "draw", "arm", "feature", "row", "value"}  # a site of such a name gains a "_"
@@ -35,16 +35,16 @@ def to_arviz(
     model, posterior = subject.require_model(), subject.state.posterior
     attrs: dict[str, Any] = {"inference_library": "bayesbandit", "route": posterior.route}
     context = typical_context(subject, rows) if context is None else context
-    rows = None if rows is None else unweighted(rows, MOST_ROWS)[0]
+    rows = None if rows is None else unweighted(rows, MAX_ROWS)[0]
     n_rows = 0 if rows is None else len(rows.arm)
     attrs |= {"observations": float(subject.state.seen[0]), "rows": n_rows}
     if context is not None:
         attrs["context"] = context[:, 0].tolist()
 
-    most = max(FEWEST_DRAWS, BUDGET // max(predictive.size(model), n_rows))
+    most = max(MIN_DRAWS, BUDGET // max(predictive.size(model), n_rows))
     fit, chains, kept = posterior.fit(NumpyRandom(generator)), 1, slice(None)
     if fit is None:
-        latents = predictive.draw(posterior, min(most, MOST_DRAWS), generator)
+        latents = predictive.draw(posterior, min(most, MAX_DRAWS), generator)
     else:
         chains, length = next(iter(fit.latents.values())).shape[:2]
         kept = slice(None, None, -(-chains * length // most))

@@ -18,9 +18,9 @@ from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.random import NumpyRandom
 
 STAGES, FITTED_STAGES = 30, 8  # each stage of a general route may cost a fit
-FEWEST_ROWS = 20  # in a stage, so that its shares are more than noise
+MIN_ROWS = 20  # in a stage, so that its shares are more than noise
 # Draws behind a chance, for a standard error of 0.008, and the values in all of them.
-MOST_DRAWS, FEWEST_DRAWS, BUDGET = 4000, 200, 1_000_000
+MAX_DRAWS, MIN_DRAWS, BUDGET = 4000, 200, 1_000_000
 
 
 class History(NamedTuple):
@@ -49,12 +49,12 @@ def replay(
 ) -> History:
     """Learn the rows again, a stage at a time."""
     decay, n_arms = subject.state.decay, len(subject.labels)
-    rng = NumpyRandom(generator, 1, int(np.clip(BUDGET // n_arms, FEWEST_DRAWS, MOST_DRAWS)))
+    rng = NumpyRandom(generator, 1, int(np.clip(BUDGET // n_arms, MIN_DRAWS, MAX_DRAWS)))
     start = _before(subject, rows, rng)
     posterior = subject.prior if start is None else start
     most = STAGES if posterior.route == "conjugate" else FITTED_STAGES
     count = rows.count
-    stages = int(np.clip(count.sum() // FEWEST_ROWS, 1, most))
+    stages = int(np.clip(count.sum() // MIN_ROWS, 1, most))
     edges = np.linspace(0, len(count), stages + 1).astype(int)
     if (rows.weight != 1).any():
         # A count of successes follows its failures, and stays with them.

@@ -20,7 +20,7 @@ from bayesbandit.numerics.arrays import Array
 
 TAIL = 0.001  # the share of predictions beyond each tail's start
 OUTLIER = 1.5  # times the farthest of all predicted rewards
-FEWEST_EXPECTED = 0.5  # keeps a score finite where the model expects none
+MIN_EXPECTED = 0.5  # keeps a score finite where the model expects none
 LARGEST = 1e100  # keeps squares finite
 
 ZEROS = (
@@ -68,7 +68,7 @@ class Totals:
 
     def beyond(self, matters: Array) -> tuple[tuple[str | int, ...], str, int] | None:
         """Return the arms that stand out, words for where that is, and the column to quote."""
-        scores = matters * kl_div(self.sums, np.maximum(self.expected, FEWEST_EXPECTED))
+        scores = matters * kl_div(self.sums, np.maximum(self.expected, MIN_EXPECTED))
         found = scores[0] > scores[1:].max()
         if not found.any():
             return None

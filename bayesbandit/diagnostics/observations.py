@@ -11,7 +11,7 @@ from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array
 
 ENOUGH = 30  # observations from which an arm's own rewards outweigh a weak prior
-MOST_CHECKED = 10_000  # rows that are replicated: a misfit that these do not show is slight
+MAX_CHECKED = 10_000  # rows that are replicated: a misfit that these do not show is slight
 ROUNDING = 1 - 1e-9  # fractional weights need not add up to the same last digit
 LONG = 30  # rewards that vary are in order for this many rows only if they were sorted
 VARIED = 5  # rows that must differ from each end of such a stretch, as ties are always in order
@@ -149,7 +149,7 @@ class Observations:
             rows, start = in_time, 0
         if not len(rows.arm):
             return cls(rows, rows, np.zeros(0, bool), unordered)
-        most = float(MOST_CHECKED)
+        most = float(MAX_CHECKED)
         if subject.support is not None and not subject.support.integer:
             # Repeats of a real number are not independent draws of it.
             most = min(most, np.ceil(rows.weight.sum() ** 2 / (rows.weight**2).sum()))

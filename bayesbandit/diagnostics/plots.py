@@ -25,9 +25,9 @@ from bayesbandit.numerics.arrays import Array
 
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 WIDTH = 9.0  # inches
-MOST_LINES, MOST_PANELS, MOST_COLOURS = 20, 6, 7  # arms that can be told apart in each way
+MAX_LINES, MAX_PANELS, MAX_COLOURS = 20, 6, 7  # arms that can be told apart in each way
 DRAWS, REPLICATES, CURVES = 4000, 200, 30
-MOST_BARS = 40  # whole numbers in a rootogram
+MAX_BARS = 40  # whole numbers in a rootogram
 CUT = 0.005  # the share of each tail that is left out of a density, which one draw could flatten
 
 
@@ -73,7 +73,7 @@ class Plots:
     def values(self) -> Figure:
         """Draw the leading arms' intervals and chances, and with many arms, all in a strip."""
         order, p_best = self.ranking
-        top, many = order[:MOST_LINES], len(order) > MOST_LINES
+        top, many = order[:MAX_LINES], len(order) > MAX_LINES
         forest, bars, heights = _forest(self._draws(self.posterior, top), self._names(top), many)
         forest.set_xlabel("Value: median, 50% and 95% intervals")
         shown = bars.barh(heights, p_best[top], 0.6 * _pitch(heights), color="C0")
@@ -87,14 +87,14 @@ class Plots:
 
     def prior(self) -> Figure:
         """Draw the prior and posterior densities of the leading arms' values."""
-        top = self.ranking[0][:MOST_PANELS]
+        top = self.ranking[0][:MAX_PANELS]
         before = self.subject.prior.values(self.context, self.posterior.rng)
         draws = {
             name: _trimmed(self._draws(values, top))
             for name, values in (("prior", before), ("posterior", self.posterior))
         }
         tree = from_dict({name: {"value": x[None]} for name, x in draws.items()})
-        columns = min(len(top), MOST_PANELS // 2) - (len(top) == 4)
+        columns = min(len(top), MAX_PANELS // 2) - (len(top) == 4)
         smooth = all(np.ptp(x, axis=0).all() for x in draws.values())
         figure = azp.plot_prior_posterior(
             tree,
@@ -118,7 +118,7 @@ class Plots:
         seen, p_best, counts, complete = replay(self.subject, rows, self.context, self.generator)
         shares = counts / counts.sum(1, keepdims=True)
         weight = p_best[-1] + p_best.mean(0) + shares[:, offered].mean(0)
-        top = np.argsort(-weight, kind="stable")[:MOST_COLOURS]
+        top = np.argsort(-weight, kind="stable")[:MAX_COLOURS]
         chances, bands, names = p_best[:, top].T, shares[:, offered[top]].T, self._names(top)
         if len(top) < len(self.subject.labels):
             chances, bands = (np.vstack([x, 1 - x.sum(0)]) for x in (chances, bands))
@@ -157,7 +157,7 @@ class Plots:
         ones = rewards.min() >= 0 and rewards.max() <= 1 and subject.support.integer
         if subject.support.name == "Bernoulli" or ones:
             return self._rates(rows, replicates)
-        if few := subject.support.integer and np.ptp(rewards) <= MOST_BARS:
+        if few := subject.support.integer and np.ptp(rewards) <= MAX_BARS:
             rewards = rewards.astype(int)
         predicted, observed = {"reward": rewards[None, 1:]}, {"reward": rewards[0]}
         tree = from_dict({"posterior_predictive": predicted, "observed_data": observed})
@@ -181,7 +181,7 @@ class Plots:
         """Rewards of 0 or 1 have no shape, so draw the busiest arms' rates."""
         n_arms = len(self.subject.labels)
         counts = np.bincount(rows.arm, rows.trials, n_arms)
-        top = np.argsort(-counts, kind="stable")[: min(MOST_LINES, np.count_nonzero(counts))]
+        top = np.argsort(-counts, kind="stable")[: min(MAX_LINES, np.count_nonzero(counts))]
         rates = by_arm(rows.arm, np.vstack([rows.reward, replicates]), n_arms)[:, top] / counts[top]
         names = self._names(self.subject.offered.searchsorted(top))
         forest, bars, heights = _forest(rates[1:], names, False)
@@ -236,7 +236,7 @@ def implied(draws: Mapping[str, Array]) -> Figure:
     hidden: Any = dict.fromkeys(
         ("credible_interval", "point_estimate", "point_estimate_text"), False
     )
-    bins: Any = {"dist": {"bins": MOST_BARS}}
+    bins: Any = {"dist": {"bins": MAX_BARS}}
     size = _sized(0.6 + 2.3 * -(-len(draws) // 2))
     drawn = azp.plot_dist(tree, kind="hist", col_wrap=2, visuals=hidden, stats=bins, **size)
     return _titled(drawn.viz["figure"].item(), "What the prior implies")

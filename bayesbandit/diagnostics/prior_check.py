@@ -16,7 +16,7 @@ from bayesbandit.numerics.arrays import Array
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MOST_DRAWS, FEWEST_DRAWS, BUDGET = 4000, 100, 10_000_000  # and the numbers in all of them
+MAX_DRAWS, MIN_DRAWS, BUDGET = 4000, 100, 10_000_000  # and the numbers in all of them
 ARMS = 16  # are picked in each draw, for their rewards and the gaps between them
 MEANINGS = {
     "value": "An arm's value",
@@ -49,7 +49,7 @@ class PriorCheck:
         def repeated(n: int) -> Array | None:
             return None if context is None else np.repeat(context, n, axis=1)
 
-        n = int(np.clip(BUDGET // predictive.size(model), FEWEST_DRAWS, MOST_DRAWS))
+        n = int(np.clip(BUDGET // predictive.size(model), MIN_DRAWS, MAX_DRAWS))
         latents = predictive.draw(subject.prior, n, generator)
         values = model.values(latents, repeated(n))[offered]
         picked = generator.permuted(values, axis=0)[:ARMS]

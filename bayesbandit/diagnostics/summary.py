@@ -14,7 +14,7 @@ COLUMNS = ["n", "mean", "median", "sd", "lower", "upper", "p_best", "expected_lo
 LEVELS = {"lower": 0.025, "median": 0.5, "upper": 0.975}
 # Draws behind p_best and expected_loss: a standard error of 0.0036 at most, or with thousands of
 # arms 0.011, so that the work stays within seconds.
-MOST_DRAWS, FEWEST_DRAWS, BUDGET = 20_000, 2_000, 20_000_000
+MAX_DRAWS, MIN_DRAWS, BUDGET = 20_000, 2_000, 20_000_000
 CELLS = 2**18  # values that are drawn at a time
 TAIL = 0.01  # the share of draws from which a tail's weight is judged
 # A tail as heavy as x^(-1/k) has no variance from this k on.
@@ -22,7 +22,7 @@ HEAVIEST_TAIL = 0.5
 
 
 def draws_for(n_arms: int) -> int:
-    return int(np.clip(BUDGET // n_arms, FEWEST_DRAWS, MOST_DRAWS))
+    return int(np.clip(BUDGET // n_arms, MIN_DRAWS, MAX_DRAWS))
 
 
 def values_of(subject: Subject, context: Array | None, generator: np.random.Generator) -> Values:

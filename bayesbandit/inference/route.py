@@ -20,7 +20,7 @@ __all__ = ["Inference", "Start", "start"]
 GENERAL: dict[str, Inference] = {method.route: method for method in (SMC(), NUTS(), SVI())}
 NAMES = ("auto", "conjugate", *GENERAL)
 # Up to here SMC is as accurate as NUTS and cheaper: see docs/routes.md.
-MOST_SMC_LATENTS = 16
+MAX_SMC_LATENTS = 16
 
 
 class Start(NamedTuple):
@@ -62,11 +62,11 @@ def start(checked: Checked, inference: str | Inference, rng: Random) -> Start:
 def _automatic(checked: Checked, store: Store) -> tuple[Inference, str]:
     latents = store.moved(checked.model)
     scope = "in all" if checked.model.joint else "for each arm"
-    if isinstance(store, Summed) and store.leaf is not None and latents <= MOST_SMC_LATENTS:
+    if isinstance(store, Summed) and store.leaf is not None and latents <= MAX_SMC_LATENTS:
         scope = f"besides {store.leaf.name!r}, which has a closed form given the rest"
     size = (
         f"The model is not proved conjugate, and has {latents} latent{'s' * (latents > 1)} {scope}"
     )
-    if latents <= MOST_SMC_LATENTS:
-        return GENERAL["smc"], f"{size}. Weighted particles suit up to {MOST_SMC_LATENTS}."
-    return GENERAL["nuts"], f"{size}. NUTS suits more than {MOST_SMC_LATENTS}."
+    if latents <= MAX_SMC_LATENTS:
+        return GENERAL["smc"], f"{size}. Weighted particles suit up to {MAX_SMC_LATENTS}."
+    return GENERAL["nuts"], f"{size}. NUTS suits more than {MAX_SMC_LATENTS}."

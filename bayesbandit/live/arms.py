@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 Label = str | int
-MOST_ARMS = 1_000_000  # one decision then takes tens of milliseconds
+MAX_ARMS = 1_000_000  # one decision then takes tens of milliseconds
 SHOWN = 8  # labels in a message
 
 
@@ -117,5 +117,5 @@ def as_label(label: Any) -> Label:
 
 
 def _check_count(count: int) -> None:
-    if not 1 <= count <= MOST_ARMS:
-        raise ValueError(f"A bandit has from 1 to {MOST_ARMS:,} arms, not {count:,}.")
+    if not 1 <= count <= MAX_ARMS:
+        raise ValueError(f"A bandit has from 1 to {MAX_ARMS:,} arms, not {count:,}.")

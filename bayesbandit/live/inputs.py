@@ -11,7 +11,7 @@ from bayesbandit.numerics.settings import whole_number
 # With these, no sum of weighted squares can overflow float64.
 LARGEST = 1e100
 LARGEST_COUNT = 1e18
-MOST_FEATURES = 4095  # with an intercept, as many weights as a regression may have
+MAX_FEATURES = 4095  # with an intercept, as many weights as a regression may have
 
 
 def numbers(name: str, given: Any, low: float = -LARGEST, high: float = LARGEST) -> np.ndarray:
@@ -81,9 +81,9 @@ class Features:
         if n_features is None:
             return cls(None)
         if isinstance(n_features, str) or not isinstance(n_features, Iterable):
-            return cls(whole_number("n_features", n_features, high=MOST_FEATURES))
+            return cls(whole_number("n_features", n_features, high=MAX_FEATURES))
         names = _distinct(n_features)
-        return cls(whole_number("n_features", len(names), high=MOST_FEATURES), names)
+        return cls(whole_number("n_features", len(names), high=MAX_FEATURES), names)
 
     def read(self, given: Any) -> tuple[Context, Self]:
         """Check a context. Return it, and these features with any names that it brought."""

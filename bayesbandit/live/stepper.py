@@ -16,9 +16,9 @@ from bayesbandit.live.stream import Stream
 from bayesbandit.model.rows import Rows
 from bayesbandit.policies.thompson import Thompson
 
-MOST_ARMS = 64  # beyond this, one call for all arms is faster
+MAX_ARMS = 64  # beyond this, one call for all arms is faster
 BLOCK = 16  # draws at a time: a call costs as much as a dozen, and an update discards them
-MOST_PENDING = 2000  # rows that wait for the snapshot, which bounds their memory
+MAX_PENDING = 2000  # rows that wait for the snapshot, which bounds their memory
 
 
 def suits(now: Snapshot) -> bool:
@@ -28,7 +28,7 @@ def suits(now: Snapshot) -> bool:
         type(state.policy) is Thompson
         and isinstance(state.posterior, ArmPosterior)
         and state.decay is state.floor is state.offered is None
-        and len(now.arms.labels) <= MOST_ARMS
+        and len(now.arms.labels) <= MAX_ARMS
         and all(leaf.ndim == 2 for leaf in vars(state.posterior.evidence).values())
     )
 
@@ -55,7 +55,7 @@ class Stepper:
 
     def update(self, arm: int, reward: float) -> None:
         """Learn from one checked row."""
-        if len(self._settled[1]) >= MOST_PENDING:
+        if len(self._settled[1]) >= MAX_PENDING:
             self.snapshot()
         own, spare = self._arms[arm], self._stream.spare
         own = own.replace(evidence=own.evidence + own.summarise(Rows(arm, reward), float))

@@ -23,7 +23,7 @@ LARGEST_EXPONENT = 60.0
 """Its exponential fits float32, and is far beyond any ratio of the shapes."""
 SETTLED = 0.1
 """Convergence is cubic, so a step from this error in the log tail leaves less than 1e-3."""
-MOST_STEPS = 30
+MAX_STEPS = 30
 """A guard only: a few steps are usual."""
 LEAST_BEND, STRAIGHT = -0.9, 1e-3
 """A fitted exponential never arrives below a bend of -1, and near 0 its formula cancels."""
@@ -71,7 +71,7 @@ class LogOdds:
             damping = jnp.where(jnp.abs(bend) < STRAIGHT, 1, jnp.log(1 + bend) / bend)
             return y + damping * miss / hazard, ~(jnp.abs(miss) > SETTLED)
 
-        y = converge(step, jnp.clip(guess, least, most), MOST_STEPS)
+        y = converge(step, jnp.clip(guess, least, most), MAX_STEPS)
         return jnp.where(level <= 0, -jnp.inf, jnp.where(level >= 1, jnp.inf, y))
 
     def _guess(self, z: Array) -> Array:

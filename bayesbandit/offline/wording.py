@@ -9,7 +9,7 @@ import pandas as pd
 from bayesbandit.offline.analysis import CLEAR, Analysis
 
 # The digits that float64 holds.
-MOST_DIGITS = 15
+MAX_DIGITS = 15
 # A longer list of arms is not read.
 ARMS_NAMED = 5
 
@@ -71,7 +71,7 @@ def method(analysis: Analysis) -> list[str]:
 def settings(values: Mapping[str, Any]) -> str:
     """Write settings as the command line takes them."""
     return ", ".join(
-        f"{key}={value:.{MOST_DIGITS}g}" if isinstance(value, float) else f"{key}={value}"
+        f"{key}={value:.{MAX_DIGITS}g}" if isinstance(value, float) else f"{key}={value}"
         for key, value in values.items()
     )
 
@@ -85,5 +85,5 @@ def value_format(summary: pd.DataFrame) -> str:
     """Return one format for all values, which shows three digits of the narrowest interval."""
     width = (summary["upper"] - summary["lower"]).min()
     places = 2 - math.floor(math.log10(width)) if 0 < width < math.inf else math.inf
-    fits = places <= MOST_DIGITS and summary["upper"].abs().max() < 10**MOST_DIGITS
+    fits = places <= MAX_DIGITS and summary["upper"].abs().max() < 10**MAX_DIGITS
     return f".{max(places, 0)}f" if fits else "g"

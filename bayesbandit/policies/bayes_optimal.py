@@ -18,7 +18,7 @@ from bayesbandit.numerics.settings import whole_number
 from bayesbandit.policies.index_table import bernoulli_prior
 from bayesbandit.policies.policy import IndexPolicy, View
 
-MOST_ENTRIES = 30_000_000
+MAX_ENTRIES = 30_000_000
 """The limit on states times arms, which keeps the work to seconds and the memory under 1 GB."""
 
 
@@ -60,10 +60,10 @@ class BayesOptimal(IndexPolicy):
                 "without a context. HorizonIndex suits any posterior."
             )
         n_arms = len(prior.count)
-        if special.comb(self.horizon + 2.0 * n_arms, 2 * n_arms) * n_arms > MOST_ENTRIES:
+        if special.comb(self.horizon + 2.0 * n_arms, 2 * n_arms) * n_arms > MAX_ENTRIES:
             raise ValueError(
                 f"BayesOptimal cannot hold the states of {n_arms} arms over {self.horizon} steps: "
-                f"states times arms may be at most {MOST_ENTRIES:,}. Use HorizonIndex."
+                f"states times arms may be at most {MAX_ENTRIES:,}. Use HorizonIndex."
             )
         start = _interleave(values.a, values.b)
         return self.replace(start=start, table=_solve(tuple(start[:, 0]), self.horizon))

@@ -20,7 +20,7 @@ GRID, KERNEL = 16, 5
 """For a Gaussian arm: grid points per sd of one step's change in the mean, and sds of it kept."""
 SETTLED = 1e-3
 """Policy iteration is Newton's method, so a step of this share of the bonus leaves far less."""
-MOST_STEPS = 30
+MAX_STEPS = 30
 """A guard only: policy iteration takes a few steps."""
 
 
@@ -100,7 +100,7 @@ def beta_bonus(discount: float, a: Array, b: Array, steps: int | None = None) ->
         change = inner[0, below - 1] / inner[1, below - 1]
         return bonus + change, np.abs(change) <= SETTLED * bonus
 
-    return converge(improve, np.zeros_like(n), MOST_STEPS).reshape(shape)
+    return converge(improve, np.zeros_like(n), MAX_STEPS).reshape(shape)
 
 
 def gaussian_bonus(discount: float, n: Array, steps: int | None = None) -> Array:

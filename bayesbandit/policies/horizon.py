@@ -13,7 +13,7 @@ from bayesbandit.policies.settings import flag
 
 SETTLED = 0.003
 """Convergence is quadratic, so a step of this share of the bonus leaves about 1e-4 of it."""
-MOST_STEPS = 40
+MAX_STEPS = 40
 """A guard only: the steps needed grow as the logarithm of the horizon."""
 LONGEST_EXACT = 4096
 """The work grows as horizon ** 1.5, so the table is already slow here."""
@@ -100,5 +100,5 @@ def break_even(values: Values, later: Array) -> Array:
         return (following, xp.where(usable, known, xp.inf)), settled
 
     start = xp.where(xp.isfinite(values.sd), values.sd, 0) + xp.zeros_like(later)
-    _, bonus = converge(step, (start, xp.zeros_like(start)), MOST_STEPS)
+    _, bonus = converge(step, (start, xp.zeros_like(start)), MAX_STEPS)
     return xp.where(finite, mean + xp.where(later > 0, bonus, 0), values.mean)

@@ -12,10 +12,10 @@ from matplotlib.ticker import PercentFormatter
 
 LABELS = {"reward": "Mean reward", "optimal": "Optimal choices", "regret": "Cumulative regret"}
 
-MOST_POINTS = 1000
+MAX_POINTS = 1000
 """A panel is narrower than this many pixels, so longer curves are averaged in bins."""
 
-MOST_ARMS = 20
+MAX_ARMS = 20
 """More bars than this cannot be labelled, so only the costliest arms are shown."""
 
 BAND = 2
@@ -57,7 +57,7 @@ def plot(data: xr.Dataset) -> Figure:
 
 
 def _binned(x: xr.DataArray) -> np.ndarray:
-    return x.coarsen(step=-(-x.sizes["step"] // MOST_POINTS), boundary="pad").mean().values
+    return x.coarsen(step=-(-x.sizes["step"] // MAX_POINTS), boundary="pad").mean().values
 
 
 def _curves(axes: Axes, data: xr.Dataset, name: str, styles: list[dict[str, Any]]) -> list[Any]:
@@ -81,12 +81,12 @@ def _bound(axes: Axes, data: xr.Dataset) -> Any:
 
 def _arms(axes: Axes, data: xr.Dataset, styles: list[dict[str, Any]]) -> None:
     regret = data.arm_regret.values
-    shown = np.sort(np.argsort(-regret.max(0), kind="stable")[:MOST_ARMS])
+    shown = np.sort(np.argsort(-regret.max(0), kind="stable")[:MAX_ARMS])
     places, width = np.arange(len(shown)), 1 / (len(styles) + 1)
     for i, (heights, style) in enumerate(zip(regret[:, shown], styles, strict=True)):
         axes.bar(places + (i + 1) * width - 0.5, heights, width, color=style["color"])
     labels = [str(arm) for arm in data.arm.values[shown]]
-    crowded = sum(map(len, labels)) > 2 * MOST_ARMS
+    crowded = sum(map(len, labels)) > 2 * MAX_ARMS
     axes.set_xticks(places, labels, rotation=90 * crowded, **AS_TEXT)
-    label = "Arm" if len(shown) == data.sizes["arm"] else f"The {MOST_ARMS} costliest arms"
+    label = "Arm" if len(shown) == data.sizes["arm"] else f"The {MAX_ARMS} costliest arms"
     axes.set(xlabel=label, ylabel="Regret by arm (pulls × gap)")

@@ -20,10 +20,10 @@ from bayesbandit.state import State
 if TYPE_CHECKING:
     from bayesbandit.live.bandit import Bandit
 
-MOST_STEPS = 10**8
+MAX_STEPS = 10**8
 """The curves of one bandit then take 5 GB."""
 
-MOST_RUNS = 10**9
+MAX_RUNS = 10**9
 """The runs' total regrets then take 8 GB."""
 
 LONGEST_WAIT = 10**9
@@ -74,8 +74,8 @@ def simulate(
     True
     """
     _check_kinds(env, bandits, executor)
-    steps = whole_number("steps", steps, high=MOST_STEPS)
-    runs = whole_number("runs", runs, high=MOST_RUNS)
+    steps = whole_number("steps", steps, high=MAX_STEPS)
+    runs = whole_number("runs", runs, high=MAX_RUNS)
     feedback = Feedback.of(
         whole_number("batch", batch, 1, LONGEST_WAIT),
         whole_number("delay", delay, 0, LONGEST_WAIT),

@@ -28,13 +28,13 @@ POLL_SECONDS = 0.2
 STEPS_AHEAD = 2**22
 """Blocks are added in order, so finished ones may wait. This keeps their curves to 200 MB."""
 
-MOST_AHEAD = 1024
+MAX_AHEAD = 1024
 """Enough blocks in hand for a large cluster, and few enough to submit and cancel at once."""
 
 
 def play_all(jobs: list[Job], executor: Executor | None) -> list[Tally]:
     """Play every block of every job. The result does not depend on who plays which."""
-    ahead = min(max(STEPS_AHEAD // jobs[0].steps, _cores()), MOST_AHEAD)
+    ahead = min(max(STEPS_AHEAD // jobs[0].steps, _cores()), MAX_AHEAD)
     pending: deque[tuple[int, Future[Tally]]] = deque()
     tallies: dict[int, Tally] = {}
     done: deque[int] = deque()

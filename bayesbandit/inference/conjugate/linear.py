@@ -17,8 +17,8 @@ from bayesbandit.model.outline import Latent, Outline, latents_of
 from bayesbandit.model.structure import Form
 from bayesbandit.numerics.arrays import Array
 
-MOST_WEIGHTS = 4096  # in one block, whose square root then takes 128 MB
-MOST_ELEMENTS = 2**28  # of all arms' square roots: 2 GB, and an update makes a copy
+MAX_WEIGHTS = 4096  # in one block, whose square root then takes 128 MB
+MAX_ELEMENTS = 2**28  # of all arms' square roots: 2 GB, and an update makes a copy
 # The power of the standard deviation in each way to give a Normal its spread.
 SPREADS = {"scale": 1, "scale_tril": 1, "covariance_matrix": 2, "precision_matrix": -2}
 
@@ -29,7 +29,7 @@ def match(outline: Outline) -> Conjugate | None:
     names = tuple(name for name, kind in outline.priors.items() if kind in normals)
     others = [name for name in outline.priors if name not in names]
     size = sum(math.prod(outline.shapes[name]) for name in names)
-    if outline.likelihood is not dist.Normal or len(others) > 1 or not 0 < size <= MOST_WEIGHTS:
+    if outline.likelihood is not dist.Normal or len(others) > 1 or not 0 < size <= MAX_WEIGHTS:
         return None
     gamma = reading.gamma_prior(outline, others[0]) if others else None
     if others and (gamma is None or len(gamma.a) != model.copies):
@@ -45,10 +45,10 @@ def match(outline: Outline) -> Conjugate | None:
         if latents_of(forms.priors[name]["loc"]) or not _follows_noise(forms.priors[name], noise):
             return None
 
-    if model.copies * size**2 > MOST_ELEMENTS:
+    if model.copies * size**2 > MAX_ELEMENTS:
         raise ValueError(
             f"{model.copies:,} arms with {size:,} weights each are past the limit: arms × weights² "
-            f"may be {MOST_ELEMENTS:,}. Share the weights in a joint model, or use fewer features."
+            f"may be {MAX_ELEMENTS:,}. Share the weights in a joint model, or use fewer features."
         )
 
     zeros = np.zeros((model.copies, 1))

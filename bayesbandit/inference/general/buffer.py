@@ -25,7 +25,7 @@ CHUNK_FOR_DRAWS = 16
 CHUNK_FOR_GRADIENT = 128
 # A row that has decayed below this weight is dropped. All such rows are this share of the evidence.
 FORGOTTEN = 1e-6
-MOST_RECENT = 1024  # rows are gathered apart, so that an update seldom copies all the others
+MAX_RECENT = 1024  # rows are gathered apart, so that an update seldom copies all the others
 
 
 class Listed(Data):
@@ -129,7 +129,7 @@ class Buffer(Store):
     def _plus(self, rows: Rows) -> Self:
         count = self.count + in_one_lane(rows.arm, len(self.count))(rows.count)
         recent = _joined(self.recent, rows)
-        if len(recent.arm) > MOST_RECENT:
+        if len(recent.arm) > MAX_RECENT:
             return self._holding(_joined(self.rows, recent), count)
         return self.replace(count=count, recent=recent, filled=self.filled + len(rows.arm))
 

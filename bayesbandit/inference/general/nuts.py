@@ -19,18 +19,18 @@ LIVE_SAMPLES = 512
 RUN_SAMPLES = 64  # a simulation averages over runs
 DENSE_LATENTS = 64  # above this a dense mass matrix costs more than the gradient
 WARMUP_DEPTH = 7  # longer trees are wasted while the mass matrix is still wrong
-MOST_WARMUPS = 30  # each can shrink a scale a hundredfold, or travel thousands of sd
+MAX_WARMUPS = 30  # each can shrink a scale a hundredfold, or travel thousands of sd
 SETTLED = 2.0  # warm-up ends when no scale changes by more than this factor
 # A fit is repeated, harder, while fewer than this share of its draws are effective in some
 # coordinate, or more than this share diverge.
 EFFECTIVE_SHARE = 0.25
 DIVERGENT_SHARE = 0.005
 WORTH_A_RERUN = 1.5  # times the thinning; a smaller shortfall is made up in the next fit
-RETRIES, MOST_RETRIES = 2, 4  # for chains that agree, and for those that do not
-MOST_THINNING = 16
-MOST_STEPS = 256  # leapfrog steps for each kept draw, once the chains agree: seconds for a fit
+RETRIES, MAX_RETRIES = 2, 4  # for chains that agree, and for those that do not
+MAX_THINNING = 16
+MAX_STEPS = 256  # leapfrog steps for each kept draw, once the chains agree: seconds for a fit
 CAUTION = 0.25  # what a retry after divergences multiplies the share of rejections by
-MOST_CAUTION = 2  # times, from 0.8 to about 0.99
+MAX_CAUTION = 2  # times, from 0.8 to about 0.99
 EASING = 0.5  # of those times, undone by a fit without divergences
 AGREED = 1.1  # the highest split R-hat that a last attempt may have
 STATS = ("diverging", "energy", "lp", "acceptance_rate", "n_steps", "step_size")
@@ -145,7 +145,7 @@ class NUTS(Inference):
         level = weights @ stats[..., STATS.index("lp")].ravel()
         # The log density of a draw varies by about the root of half the dimension.
         arrived = ~(abs(level - at.level) > 2 + draws.shape[2] ** 0.5)
-        settled = ((change < SETTLED) & arrived) | (at.number >= MOST_WARMUPS)
+        settled = ((change < SETTLED) & arrived) | (at.number >= MAX_WARMUPS)
 
         tuning = at.tuning | {
             "mass": mass,
@@ -161,7 +161,7 @@ class NUTS(Inference):
             sampling=at.sampling | settled,
             number=at.number + 1,
             retries=at.retries + at.sampling,
-            done=at.sampling & (enough | (at.retries >= jnp.where(ok, RETRIES, MOST_RETRIES))),
+            done=at.sampling & (enough | (at.retries >= jnp.where(ok, RETRIES, MAX_RETRIES))),
             ok=ok,
         )
 
@@ -219,10 +219,10 @@ def _judge(draws: Array, stats: Array, thinning: Array, caution: Array) -> Any:
     effective, r_hat = chains.convergence(draws)
     agreed = r_hat < AGREED
     divergent, steps = (stats[..., STATS.index(name)].mean() for name in ("diverging", "n_steps"))
-    slower = (divergent > DIVERGENT_SHARE * thinning) & (caution < MOST_CAUTION)
-    affordable = jnp.where(agreed, jnp.floor(MOST_STEPS / steps), MOST_THINNING)
+    slower = (divergent > DIVERGENT_SHARE * thinning) & (caution < MAX_CAUTION)
+    affordable = jnp.where(agreed, jnp.floor(MAX_STEPS / steps), MAX_THINNING)
     needed = thinning * EFFECTIVE_SHARE / effective
-    needed = jnp.clip(needed, 1, jnp.clip(affordable, 1, MOST_THINNING))
+    needed = jnp.clip(needed, 1, jnp.clip(affordable, 1, MAX_THINNING))
     eased = jnp.maximum(caution - EASING * (divergent == 0), 0)
     caution = jnp.where(slower, jnp.floor(caution) + 1, eased)
     effort = {"thinning": jnp.ceil(needed), "caution": caution}

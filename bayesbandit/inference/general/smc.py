@@ -23,21 +23,21 @@ LIVE_PARTICLES = 2048
 FEW_LATENTS = 3
 # A simulation averages over runs, so a run needs only enough to estimate a covariance.
 RUN_PARTICLES_PER_LATENT = 64
-FEWEST_RUN_PARTICLES = 256
+MIN_RUN_PARTICLES = 256
 
 STAGE_SHARE = 0.5  # of the particles stay effective in a stage of tempering
 # A stage travels about one sd, so this bounds how far the data may lie from the prior.
-MOST_STAGES = 2000
+MAX_STAGES = 2000
 SMALLEST_LOG_STEP = -700.0  # near the smallest float64
 BISECTIONS = 12  # find a step within a fifth of its size
 FIRST_ROWS = 256  # are tempered in first; the number then doubles, so most stages are cheap
 # Particles that move as a whole, by more than this many standard errors, have fallen behind their
 # target. Their stage is repeated, with a new proposal.
 STILL = 3.5
-MOST_CATCHING_UP = 20
+MAX_CATCHING_UP = 20
 # For each attempt: the most moves in a stage, and how much of their order the particles may keep.
-MOST_MOVES = (100, 1000)
-MOST_MEMORY = (0.6, 0.8)
+MAX_MOVES = (100, 1000)
+MAX_MEMORY = (0.6, 0.8)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class SMC(Inference):
             self.require("num_particles", 64)
 
     def size(self, dimension: int, live: bool) -> int:
-        in_run = max(RUN_PARTICLES_PER_LATENT * dimension, FEWEST_RUN_PARTICLES)
+        in_run = max(RUN_PARTICLES_PER_LATENT * dimension, MIN_RUN_PARTICLES)
         in_use = LIVE_PARTICLES if dimension <= FEW_LATENTS else 2 * LIVE_PARTICLES
         return self.num_particles or (in_use if live else min(in_run, LIVE_PARTICLES))
 
@@ -136,21 +136,21 @@ def _attempts(parts: Callable[..., Array], size: Array, previous: Previous, key:
             memory=jnp.zeros((), dtype),
             lag=jnp.int32(0),
         )
-        moves, memory = jnp.array(MOST_MOVES)[number], jnp.array(MOST_MEMORY)[number]
+        moves, memory = jnp.array(MAX_MOVES)[number], jnp.array(MAX_MEMORY)[number]
 
         def unfinished(stage: Stage) -> Array:
             left = (stage.number == 0) | (stage.power < 1) | (stage.stop < size) | _lags(stage)
-            return left & (stage.memory <= memory) & (stage.number < MOST_STAGES)
+            return left & (stage.memory <= memory) & (stage.number < MAX_STAGES)
 
         advance = partial(_advance, parts, size, moves, key.at[0].add(number.astype(key.dtype)))
         last = jax.lax.while_loop(unfinished, advance, stage)
         ok = (last.power == 1) & (last.stop == size) & (last.memory <= memory)
         # More moves would not shorten a way that is too long.
-        hopeless = (last.number == MOST_STAGES) & (size <= FIRST_ROWS)
+        hopeless = (last.number == MAX_STAGES) & (size <= FIRST_ROWS)
         return number + 1 + hopeless, ok, last.free, last.log_likelihood
 
     _, ok, free, log_likelihood = jax.lax.while_loop(
-        lambda carry: ~carry[1] & (carry[0] < len(MOST_MOVES)),
+        lambda carry: ~carry[1] & (carry[0] < len(MAX_MOVES)),
         attempt,
         (jnp.int32(0), jnp.array(False), previous.free, previous.log_weights),
     )
@@ -192,7 +192,7 @@ def _advance(
 
 def _lags(stage: Stage) -> Array:
     """Say whether the particles should catch up with this stage before the next."""
-    return (stage.lag > 0) & (stage.lag <= MOST_CATCHING_UP)
+    return (stage.lag > 0) & (stage.lag <= MAX_CATCHING_UP)
 
 
 def _step(log_likelihood: Array, most: Array) -> Array:

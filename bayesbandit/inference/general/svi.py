@@ -34,7 +34,7 @@ STILL_AT_MOST = 0.25
 # shape in their last digits. Their k is taken from their variance.
 NEARLY_EXACT = 0.1
 ROUNDING = 1e-12
-MOST_ROUNDS = 24
+MAX_ROUNDS = 24
 PATIENCE = 4  # rounds, after each of which the rounds get twice as long
 
 
@@ -131,7 +131,7 @@ class SVI(Inference):
         key = as_key(key)
         with _alone():
             last = jax.lax.while_loop(
-                lambda at: ~at.still & (at.number < MOST_ROUNDS),
+                lambda at: ~at.still & (at.number < MAX_ROUNDS),
                 partial(self._round, target, previous.warm, key),
                 start,
             )
