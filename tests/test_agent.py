@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from inference.test_closed_forms import valued_rate
 from routes import clicks, every_route, linear
-from test_closed_forms import valued_rate
 
 import bayesbandit as bb
 

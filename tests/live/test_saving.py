@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from live.test_changing_arms import MAKERS, assert_same_posterior, rows_for, shared_slope
 from numpyro import deterministic, sample
 from numpyro import distributions as dist
 from routes import amounts, clicks, every_route, linear
-from test_changing_arms import MAKERS, assert_same_posterior, rows_for, shared_slope
 
 import bayesbandit as bb
 
@@ -36,7 +36,7 @@ def play(bandit, steps=100):
 
 
 def python(code, *args):
-    prelude = f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})\n"
+    prelude = f"import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r})\n"
     command = [sys.executable, "-c", prelude + textwrap.dedent(code), *map(str, args)]
     return subprocess.run(command, capture_output=True, text=True, check=True, timeout=300).stdout
 
@@ -45,7 +45,7 @@ def test_a_seeded_run_continues_in_a_new_process(path):
     stopped, unbroken = clicks(seed=5), clicks(seed=5)
     play(stopped), play(unbroken)
     stopped.save(path)
-    code = "import bayesbandit as bb, test_saving; print(test_saving.play(bb.load(sys.argv[1])))"
+    code = "from live.test_saving import bb, play; print(play(bb.load(sys.argv[1])))"
     assert json.loads(python(code, path)) == play(unbroken)
 
 

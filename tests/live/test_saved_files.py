@@ -9,7 +9,7 @@ import pytest
 
 import bayesbandit as bb
 
-FOLDER = Path(__file__).parent / "saved"
+FOLDER = Path(__file__).parents[1] / "saved"
 EXPECTED = json.loads((FOLDER / "format-1.json").read_text("utf-8"))
 
 
