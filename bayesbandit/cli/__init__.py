@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from bayesbandit.cli.arguments import parser
-from bayesbandit.cli.terminal import plain
+from bayesbandit.cli.terminal import escape_controls
 
 # The shell's conventions: 128 plus the signal.
 INTERRUPTED, PIPE_CLOSED = 130, 141
@@ -38,4 +38,4 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _one_line(error: Exception) -> str:
     """Flatten a message, and turn the library's advice about a setting into this command's."""
     text = re.sub(r"Pass prior=\{.*\}", "Pass each as --prior NAME=VALUE", str(error))
-    return plain(" ".join(text.splitlines()))
+    return escape_controls(" ".join(text.splitlines()))

@@ -4,16 +4,15 @@ import json
 import math
 from argparse import Namespace
 from dataclasses import asdict
-from typing import Any
 
 from bayesbandit.cli import terminal
 from bayesbandit.cli.lookup import find_model
 from bayesbandit.offline import wording
 from bayesbandit.offline.analysis import Analysis, analyze
 from bayesbandit.offline.logs import read_log
-from bayesbandit.offline.report_table import table
+from bayesbandit.offline.report_table import arm_table
 
-_MARKS = {"point": ".", "comma": ",", None: None}
+_DECIMAL_MARKS = {"point": ".", "comma": ",", None: None}
 
 
 def run(options: Namespace) -> None:
@@ -31,7 +30,7 @@ def run(options: Namespace) -> None:
         trials=options.trials,
         context=options.context,
         categorical=options.categorical,
-        decimal=_MARKS[options.decimal],
+        decimal=_DECIMAL_MARKS[options.decimal],
         encoding=options.encoding,
     )
     model = find_model(options.model) if options.model else None
@@ -43,7 +42,7 @@ def run(options: Namespace) -> None:
     if options.save:
         analysis.bandit.save(options.save)
     if options.json:
-        print(json.dumps(_strict(_record(analysis)), indent=2, allow_nan=False))
+        print(json.dumps(_json_safe(_json_result(analysis)), indent=2, allow_nan=False))
     else:
         saved = [f"Saved the bandit to {options.save}."] if options.save else []
         if options.save and analysis.features:
@@ -51,13 +50,13 @@ def run(options: Namespace) -> None:
         saved += [f"Wrote the report to {report}."] if report else []
         terminal.show(
             wording.answer(analysis),
-            terminal.table(table(analysis)),
+            terminal.align_columns(arm_table(analysis)),
             *(part.split("\n") for part in repr(analysis.diagnosis).split("\n\n")),
             wording.method(analysis) + saved,
         )
 
 
-def _record(analysis: Analysis) -> dict[str, Any]:
+def _json_result(analysis: Analysis) -> dict[str, object]:
     context = None
     if analysis.context is not None:
         features = [{"name": feature.name} | asdict(feature) for feature in analysis.features]
@@ -78,10 +77,10 @@ def _record(analysis: Analysis) -> dict[str, Any]:
     }
 
 
-def _strict(value: Any) -> Any:
+def _json_safe(value: object) -> object:
     """Replace infinity and NaN, which JSON lacks, by null."""
     if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
+        return {key: _json_safe(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
+        return [_json_safe(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

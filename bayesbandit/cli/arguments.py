@@ -2,8 +2,8 @@
 
 import argparse
 import ast
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 _MODEL = "NAME|FILE.py:FUNC"
 
@@ -21,7 +21,7 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def literal(text: str) -> Any:
+def literal(text: str) -> object:
     """Read a number, a list, True, False or None; anything else stays text."""
     try:
         return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
@@ -36,7 +36,7 @@ def _pair(text: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
-def _setting(text: str) -> tuple[str, Any]:
+def _setting(text: str) -> tuple[str, object]:
     key, value = _pair(text)
     return key, literal(value)
 
@@ -72,15 +72,15 @@ def _model_options(command: argparse.ArgumentParser, default: str) -> None:
 
 def _analyze(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    columns: dict[str, Any] = {"metavar": "COL", "nargs": "+", "action": "extend", "default": []}
+    add_columns = partial(add, metavar="COL", nargs="+", action="extend", default=[])
     add("log", metavar="LOG", type=Path, help="a CSV, TSV, Parquet or JSON Lines file")
     add("--arm", metavar="COL", required=True, help="the column of arm labels")
     add("--reward", metavar="COL", required=True, help="the column of rewards")
     add(
         "--trials", metavar="COL", help="the column of trials or exposure, where rewards are counts"
     )
-    add("--context", **columns, help="context columns, numeric or categorical")
-    add("--categorical", **columns, help="context columns whose numbers are categories")
+    add_columns("--context", help="context columns, numeric or categorical")
+    add_columns("--categorical", help="context columns whose numbers are categories")
     add(
         "--at",
         metavar="COL=VALUE",

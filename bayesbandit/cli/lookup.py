@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import bayesbandit as bb
 from bayesbandit.cli.arguments import literal
@@ -14,7 +14,7 @@ from bayesbandit.cli.arguments import literal
 T = TypeVar("T")
 
 
-def find_model(name: str) -> Callable[..., Any]:
+def find_model(name: str) -> Callable[..., object]:
     """Return a built-in model by its name, or run FILE.py and return FUNC for FILE.py:FUNC."""
     file, _, function = name.rpartition(":")
     if file.lower().endswith(".py"):
@@ -61,7 +61,7 @@ def _find(kind: str, name: str, known: Mapping[str, T], others: str = "") -> T:
     raise ValueError(f"There is no {kind} {name!r}. Use one of {', '.join(known)}{others}.")
 
 
-def _from_file(path: Path, function: str) -> Callable[..., Any]:
+def _from_file(path: Path, function: str) -> Callable[..., object]:
     spec = importlib.util.spec_from_file_location(f"bayesbandit_model_{path.stem}", path)
     if not path.is_file() or spec is None or spec.loader is None:
         raise ValueError(f"There is no model file {str(path)!r}.")

@@ -11,7 +11,7 @@ import pandas as pd
 import bayesbandit as bb
 from bayesbandit.cli import terminal
 from bayesbandit.cli.lookup import find_model, make_policy
-from bayesbandit.offline.wording import settings
+from bayesbandit.offline.wording import format_settings
 
 # Sutton and Barto's baselines beside the two Bayesian policies.
 POLICIES = ("thompson", "bayes-ucb", "ucb", "epsilon-greedy:0.1")
@@ -29,22 +29,26 @@ _ENVIRONMENT_OPTIONS = {
 
 def run(options: Namespace) -> None:
     """Carry out the command."""
-    _check(options)
+    _check_options(options)
     features = (
         FEATURES if options.features is None and options.env == "linear" else options.features
     )
     env, arms, model, prior = _environment(options, features)
-    asked = bool(options.model or options.prior)
+    model_given = bool(options.model or options.prior)
     if options.model and options.model != model:
         model, prior = options.model, {}
     prior |= dict(options.prior)
 
-    bandits, about = {}, {}
+    bandits, model_names = {}, {}
     for name in options.policy or POLICIES:
         policy = make_policy(name, options.steps)
         # The textbook baselines work on sample means, unless a model is asked for or needed.
-        own = (model, prior) if asked or features or policy.needs_uncertainty else ("average", {})
-        bandits[name], about[name] = _bandit(arms, features, policy, *own), own[0]
+        spec = (
+            (model, prior)
+            if model_given or features or policy.needs_uncertainty
+            else ("average", {})
+        )
+        bandits[name], model_names[name] = _bandit(arms, features, policy, *spec), spec[0]
     result = bb.simulate(
         env,
         bandits,
@@ -58,21 +62,24 @@ def run(options: Namespace) -> None:
     title = f"{options.env}: {arms} arms, {options.runs:,} runs of {options.steps:,} steps"
     lines = [
         title,
-        *[f"Prior of {model}: {settings(prior)}"] * (bool(prior) and model in about.values()),
+        *[f"Prior of {model}: {format_settings(prior)}"]
+        * (bool(prior) and model in model_names.values()),
     ]
-    terminal.show(lines, _table(result.summary(), about))
+    terminal.show(lines, _regret_table(result.summary(), model_names))
     matplotlib.use("Agg")  # the plot goes to a file, so no display is needed
     result.plot().savefig(options.output)
     terminal.show(["", f"Wrote the plot to {options.output.absolute()}"])
 
 
-def _check(options: Namespace) -> None:
-    takes = _ENVIRONMENT_OPTIONS[options.env]
+def _check_options(options: Namespace) -> None:
+    accepted = _ENVIRONMENT_OPTIONS[options.env]
     for name in ("means", "sigma", "arms", "features", "drift"):
-        if getattr(options, name) is not None and name not in takes:
-            others = " or ".join(env for env, own in _ENVIRONMENT_OPTIONS.items() if name in own)
+        if getattr(options, name) is not None and name not in accepted:
+            others = " or ".join(
+                env for env, names in _ENVIRONMENT_OPTIONS.items() if name in names
+            )
             raise ValueError(f"--{name} does not apply to {options.env}. Give --env {others}.")
-    if "means" in takes and not options.means:
+    if "means" in accepted and not options.means:
         raise ValueError(f"--env {options.env} needs the arms' means, as in --means 0.1 0.2.")
     if options.env == "model" and options.model in (None, "average"):
         raise ValueError("--env model draws its problems from a model's prior. Give --model.")
@@ -82,7 +89,9 @@ def _check(options: Namespace) -> None:
         )
 
 
-def _environment(options: Namespace, features: int | None) -> tuple[Any, int, str, dict[str, Any]]:
+def _environment(
+    options: Namespace, features: int | None
+) -> tuple["bb.Environment", int, str, dict[str, object]]:
     """Return the environment, its number of arms, and the model and prior that suit it."""
     arms = ARMS if options.arms is None else options.arms
     sigma = 1.0 if options.sigma is None else options.sigma
@@ -104,7 +113,11 @@ def _environment(options: Namespace, features: int | None) -> tuple[Any, int, st
         return bb.envs.Bernoulli(means), len(means), "beta_bernoulli", {}
     env = bb.envs.Gaussian(means, sigma)
     # The prior covers the means, and knows nothing of which arm has which.
-    prior = {"mean": float(means.mean()), "sd": max(float(np.ptp(means)), sigma), "sigma": sigma}
+    prior: dict[str, object] = {
+        "mean": float(means.mean()),
+        "sd": max(float(np.ptp(means)), sigma),
+        "sigma": sigma,
+    }
     return env, len(means), "gaussian_known_sigma", prior
 
 
@@ -120,9 +133,9 @@ def _bandit(
     return bb.Bandit(arms, bb.Average(**prior), policy=policy)
 
 
-def _table(summary: pd.DataFrame, models: dict[str, str]) -> list[str]:
+def _regret_table(summary: pd.DataFrame, models: dict[str, str]) -> list[str]:
     rows = [["policy", "model", "regret", "± se", "mean reward", "optimal"]]
     for name, row in summary.sort_values("regret").iterrows():
         numbers = f"{row['regret']:#.4g}", f"{row['regret_se']:.2g}", f"{row['reward']:#.4g}"
         rows.append([name, models[name], *numbers, f"{row['optimal']:.1%}"])
-    return terminal.table(rows)
+    return terminal.align_columns(rows)

@@ -8,7 +8,7 @@ _UNSAFE_CATEGORIES = {"Cc", "Cs", "Zl", "Zp"}
 _UNSAFE_DIRECTIONS = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 
 
-def plain(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell out the characters that a terminal would obey instead of showing."""
     return "".join(
         ascii(c)[1:-1]
@@ -19,9 +19,9 @@ def plain(text: str) -> str:
     )
 
 
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
+def align_columns(rows: Sequence[Sequence[str]]) -> list[str]:
     """Align rows of text: the first column to the left, the others to the right."""
-    cells = [[plain(cell) for cell in row] for row in rows]
+    cells = [[escape_controls(cell) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
 
     def padded(cell: str, i: int) -> str:
@@ -33,7 +33,7 @@ def table(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def show(*paragraphs: Sequence[str]) -> None:
     """Print groups of lines, with an empty line between them."""
-    print("\n\n".join("\n".join(map(plain, lines)) for lines in paragraphs))
+    print("\n\n".join("\n".join(map(escape_controls, lines)) for lines in paragraphs))
 
 
 def _width(text: str) -> int:

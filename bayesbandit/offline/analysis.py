@@ -1,31 +1,41 @@
-"""From a log to a bandit that has learned it, and to the answer that the bandit gives."""
+"""Fit a bandit to a log, and compare the arms by its posterior."""
 
 import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 
 from bayesbandit import models
 from bayesbandit.diagnostics.findings import Diagnosis
 from bayesbandit.live.bandit import Bandit
 from bayesbandit.offline.defaults import choose_model, weak_prior
-from bayesbandit.offline.features import Feature, encode, features_of, point
+from bayesbandit.offline.features import Feature, encode, features_of, reference_context
 from bayesbandit.offline.logs import Log
 
-# The chance of being best from which an arm is called best, and the chance that a shortlist holds.
-CLEAR = 0.95
+# The posterior probability that the credible set holds the best arm. A set of one names a winner.
+CREDIBLE_LEVEL = 0.95
 
 _ROW = re.compile(r"\b([Rr])ow (\d+)")
 
 
+class Observations(TypedDict):
+    """A log's rows as the arguments of `Bandit.update`."""
+
+    arm: pd.Categorical
+    reward: NDArray[np.float64]
+    context: NDArray[np.float64] | None
+    trials: NDArray[np.float64] | None
+
+
 @dataclass
 class Analysis:
-    """A bandit that has learned a log, with every choice that was made on the way.
+    """A bandit fitted to a log, with every choice that was made on the way.
 
     Attributes
     ----------
@@ -37,20 +47,20 @@ class Analysis:
         How the log's context columns became the bandit's context; empty without any.
     context
         Where the arms are compared, (features,), or None: the log's mean, with `at` put in.
-    rows
-        The log as the bandit learned it: the arguments of `update`.
+    observations
+        The log as it was passed to `update`.
     """
 
     log: Log
     bandit: Bandit
     model: str
     reason: str
-    prior: dict[str, Any]
+    prior: Mapping[str, ArrayLike]
     centred: list[str]
     features: list[Feature]
     at: dict[str, str]
     context: np.ndarray | None
-    rows: dict[str, Any]
+    observations: Observations
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -61,18 +71,18 @@ class Analysis:
     @cached_property
     def diagnosis(self) -> Diagnosis:
         """The checks of the bandit against the whole log."""
-        return self.bandit.diagnose(log=self.rows)
+        return self.bandit.diagnose(log=self.observations)
 
     @property
-    def contenders(self) -> list[str]:
-        """The fewest arms among which the best is found with the chance `CLEAR`."""
-        chances = self.summary["p_best"].sort_values(ascending=False)
-        return list(chances.index[: int((chances.cumsum() < CLEAR).sum()) + 1])
+    def credible_set(self) -> list[str]:
+        """The smallest set of arms that holds the best with probability `CREDIBLE_LEVEL`."""
+        p_best = self.summary["p_best"].sort_values(ascending=False)
+        return list(p_best.index[: int((p_best.cumsum() < CREDIBLE_LEVEL).sum()) + 1])
 
     @property
     def best(self) -> str | None:
         """The arm that is clearly best, if there is one."""
-        return self.contenders[0] if len(self.contenders) == 1 else None
+        return self.credible_set[0] if len(self.credible_set) == 1 else None
 
     @property
     def leader(self) -> str:
@@ -87,12 +97,12 @@ class Analysis:
 
 def analyze(
     log: Log,
-    model: Callable[..., Any] | None = None,
-    prior: Mapping[str, Any] | None = None,
+    model: Callable[..., object] | None = None,
+    prior: Mapping[str, ArrayLike] | None = None,
     at: Mapping[str, str] | None = None,
     seed: int | None = 0,
 ) -> Analysis:
-    """Teach a new bandit the whole log.
+    """Fit a new bandit to the whole log.
 
     Without a `model`, a built-in one is chosen from the rewards. A built-in model's settings that
     `prior` leaves open are centred on the pooled rewards, and its context is standardised. Any
@@ -113,26 +123,35 @@ def analyze(
 
     given = dict(prior or {})
     pooled = weak_prior(name, log, given) if built_in else {}
-    features, rows, context = [], None, None
+    features, encoded, context = [], None, None
     if log.context is not None:
         features = features_of(log.context, standardise=built_in)
-        rows = encode(log.context, features)
-        context = point(log.context, features, log.trials, at or {})
+        encoded = encode(log.context, features)
+        context = reference_context(log.context, features, log.trials, at or {})
 
     settings, arms = pooled | given, list(log.arm.categories)
     names = [feature.name for feature in features] or None
     bandit = Bandit(arms, model, prior=settings, n_features=names, seed=seed)
-    learned = {"arm": log.arm, "reward": log.reward, "context": rows, "trials": log.trials}
+    observations = Observations(arm=log.arm, reward=log.reward, context=encoded, trials=log.trials)
     try:
-        bandit.update(**learned)
+        bandit.update(**observations)
     except ValueError as error:
-        raise ValueError(_ROW.sub(_data_row, str(error))) from error
+        raise ValueError(_ROW.sub(_one_based_row, str(error))) from error
     centred = [key for key in pooled if key not in given]
     return Analysis(
-        log, bandit, name, reason, settings, centred, features, dict(at or {}), context, learned
+        log,
+        bandit,
+        name,
+        reason,
+        settings,
+        centred,
+        features,
+        dict(at or {}),
+        context,
+        observations,
     )
 
 
-def _data_row(match: re.Match[str]) -> str:
+def _one_based_row(match: re.Match[str]) -> str:
     """A bandit counts rows from 0, and the reader from 1."""
     return f"{'Data' if match[1] == 'R' else 'data'} row {int(match[2]) + 1}"

@@ -31,7 +31,7 @@ class Feature:
             name = f"({name} {'-' if self.centre > 0 else '+'} {abs(self.centre):.15g})"
         return name if self.spread == 1 else f"{name} / {self.spread:.15g}"
 
-    def of(self, cells: pd.Series | float | str) -> np.ndarray:
+    def encode(self, cells: pd.Series | float | str) -> np.ndarray:
         """Encode one cell or a column of them."""
         raw = cells if self.level is None else cells == self.level
         return (np.asarray(raw, np.float64) - self.centre) / self.spread
@@ -55,26 +55,26 @@ def features_of(frame: pd.DataFrame, standardise: bool) -> list[Feature]:
 
 def encode(frame: pd.DataFrame, features: list[Feature]) -> np.ndarray:
     """Return the rows' context, (rows, features)."""
-    return np.stack([feature.of(frame[feature.column]) for feature in features]).T
+    return np.stack([feature.encode(frame[feature.column]) for feature in features]).T
 
 
-def point(
-    frame: pd.DataFrame, features: list[Feature], size: np.ndarray | None, at: Mapping[str, str]
+def reference_context(
+    frame: pd.DataFrame, features: list[Feature], weights: np.ndarray | None, at: Mapping[str, str]
 ) -> np.ndarray:
-    """Return the mean context over rows of some `size`, with the columns in `at` set instead."""
-    cells = {name: _cell(frame, name, text) for name, text in at.items()}
+    """Return the weighted mean context, with the columns in `at` set instead."""
+    cells = {name: _parse_at_value(frame, name, text) for name, text in at.items()}
     return np.array(
         [
-            f.of(cells[f.column])
+            f.encode(cells[f.column])
             if f.column in cells
-            else np.average(f.of(frame[f.column]), 0, size)
+            else np.average(f.encode(frame[f.column]), 0, weights)
             for f in features
         ]
     )
 
 
-def centre_and_spread(x: np.ndarray) -> tuple[float, float]:
-    """Return the mean and sd, rounded alike. Numbers that do not vary get their size as sd."""
+def mean_and_sd(x: np.ndarray) -> tuple[float, float]:
+    """Return the mean and sd, rounded alike. Numbers that do not vary get their magnitude as sd."""
     mean = float(x.mean())
     spread = (float(x.std()) if x.min() < x.max() else abs(mean)) or 1.0
     places = DIGITS - 1 - int(np.floor(np.log10(spread)))
@@ -82,12 +82,12 @@ def centre_and_spread(x: np.ndarray) -> tuple[float, float]:
 
 
 def _standardised(feature: Feature, cells: pd.Series) -> Feature:
-    centre, spread = centre_and_spread(feature.of(cells))
+    centre, spread = mean_and_sd(feature.encode(cells))
     # Scaling would give a rare level a wide prior, which its few rows could not narrow.
     return replace(feature, centre=centre, spread=spread if feature.level is None else 1.0)
 
 
-def _cell(frame: pd.DataFrame, name: str, text: str) -> float | str:
+def _parse_at_value(frame: pd.DataFrame, name: str, text: str) -> float | str:
     if name not in frame:
         raise ValueError(f"--at names {name!r}, but the context columns are {list(frame)}.")
     if isinstance(frame[name].dtype, pd.CategoricalDtype):

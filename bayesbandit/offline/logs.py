@@ -93,12 +93,12 @@ def read_log(
                 raise ValueError(f"{error} For categories, give --categorical {name!r}.") from None
 
         labels, rewards = _arms(columns[arm]), numbers(reward)
-        sizes = (
+        trial_counts = (
             None if trials is None else _checked_trials(columns[trials], numbers(trials), rewards)
         )
         frame = pd.DataFrame({columns[name].name: feature(name) for name in features})
     notes = (*table.notes, *_lookalikes(labels))
-    return Log(labels, rewards, sizes, frame if features else None, notes)
+    return Log(labels, rewards, trial_counts, frame if features else None, notes)
 
 
 def _arms(column: Column) -> pd.Categorical:
@@ -123,7 +123,7 @@ def _lookalikes(labels: pd.Categorical) -> list[str]:
     """Point out the first two labels that may be one arm typed in two ways."""
     seen: dict[str, str] = {}
     for label in labels.categories:
-        twin = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
-        if twin != label:
-            return [f"{quoted(twin)} and {quoted(label)} look alike, and are counted as two arms."]
+        first = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if first != label:
+            return [f"{quoted(first)} and {quoted(label)} look alike, and are counted as two arms."]
     return []

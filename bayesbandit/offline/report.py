@@ -5,7 +5,6 @@ import io
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
-from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
@@ -14,7 +13,7 @@ from bayesbandit.diagnostics.findings import Diagnosis, Finding
 from bayesbandit.diagnostics.text import printable
 from bayesbandit.offline import wording
 from bayesbandit.offline.analysis import Analysis
-from bayesbandit.offline.report_table import table
+from bayesbandit.offline.report_table import arm_table
 
 ROWS_SHOWN = 10  # of the table; the rest fold away, so that the plots stay near the answer
 CAPTIONS = {
@@ -24,10 +23,9 @@ CAPTIONS = {
     "prior": "What was believed before the log and after it. Where they are alike, the log said "
     "little.",
 }
-RULED_OUT_BY = {"history": "order", "predictive": "no sampler"}  # a note of the diagnosis
-# The browser draws the text, so a label may be in any script. The salt makes a file repeatable.
-SVG: Any = {"svg.fonttype": "none", "svg.hashsalt": "bayesbandit"}
-POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+# A plot is left out if the diagnosis has a finding of this check.
+SKIP_PLOT_ON = {"history": "order", "predictive": "no sampler"}
+CONTENT_SECURITY_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2530; background: #fff; max-width: 56rem;
   margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
@@ -57,7 +55,7 @@ def page(analysis: Analysis, source: str) -> str:
     parts = [
         '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">',
+        f'<meta http-equiv="Content-Security-Policy" content="{CONTENT_SECURITY_POLICY}">',
         _tag("title", f"Analysis of {source}"),
         f"<style>{STYLE}</style>\n</head>\n<body>",
         _tag("p", f"Analysis of {source}", ' class="source"'),
@@ -65,7 +63,7 @@ def page(analysis: Analysis, source: str) -> str:
         *(_tag("p", line) for line in answer),
         _verdict(diagnosis),
         "<h2>The arms</h2>",
-        *_tables(table(analysis)),
+        *_html_tables(arm_table(analysis)),
         "<h2>Plots</h2>",
         *_figures(analysis),
         '<h2 id="findings">Can this be trusted?</h2>',
@@ -99,7 +97,7 @@ def _finding(finding: Finding) -> str:
     return f'<div class="box {kind.lower()}">{inner}</div>'
 
 
-def _tables(cells: Sequence[Sequence[str]]) -> Iterator[str]:
+def _html_tables(cells: Sequence[Sequence[str]]) -> Iterator[str]:
     header, *rows = cells
 
     def grid(rows: Iterable[Sequence[str]]) -> str:
@@ -120,19 +118,22 @@ def _tables(cells: Sequence[Sequence[str]]) -> Iterator[str]:
 
 
 def _figures(analysis: Analysis) -> Iterator[str]:
-    notes = {finding.check for finding in analysis.diagnosis.findings}
+    checks = {finding.check for finding in analysis.diagnosis.findings}
     for kind, caption in CAPTIONS.items():
-        if RULED_OUT_BY.get(kind) in notes:
+        if SKIP_PLOT_ON.get(kind) in checks:
             continue
-        with plt.rc_context(SVG), plt.ioff(), warnings.catch_warnings():
+        # The browser draws the text, so a label may be in any script. The salt makes the file
+        # repeatable.
+        svg_settings = plt.rc_context({"svg.fonttype": "none", "svg.hashsalt": "bayesbandit"})
+        with svg_settings, plt.ioff(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
-            log = analysis.rows if kind in ("history", "predictive") else None
-            image = _encoded(analysis.bandit.plot(kind, analysis.context, log=log))
+            log = analysis.observations if kind in ("history", "predictive") else None
+            image = _base64_svg(analysis.bandit.plot(kind, analysis.context, log=log))
         source = f'src="data:image/svg+xml;base64,{image}" alt="{escape(caption)}"'
         yield f"<figure><img {source}>{_tag('figcaption', caption)}</figure>"
 
 
-def _encoded(figure: Figure) -> str:
+def _base64_svg(figure: Figure) -> str:
     buffer = io.BytesIO()
     try:
         figure.savefig(buffer, format="svg", metadata={"Date": None})

@@ -4,7 +4,7 @@ from bayesbandit.offline import wording
 from bayesbandit.offline.analysis import Analysis
 
 
-def table(analysis: Analysis) -> list[list[str]]:
+def arm_table(analysis: Analysis) -> list[list[str]]:
     """Return a header and a row of text for each arm. Labels are not escaped here."""
     spec = wording.value_format(analysis.summary)
     rows = [["arm", "n", "mean", "2.5%", "97.5%", "chance best", "expected loss", "next split"]]

@@ -10,7 +10,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import duckdb
 
@@ -32,7 +32,7 @@ _DIALECT = (
     "header=false, quote='\"', escape='\"', comment='', null_padding=true, parallel=false, "
     "hive_partitioning=false, encoding=$encoding"
 )
-_ROWS = (
+_CSV = (
     f"read_csv($path, {_DIALECT}, auto_detect=false, delim=$delim, columns=$columns, "
     "strict_mode=$strict)"
 )
@@ -46,8 +46,8 @@ _REMEDIES = {
 
 
 @dataclass
-class Table:
-    """The columns' names as the file spells them, and what else is known of the file."""
+class LogTable:
+    """The table `log`: its columns' names as the file spells them, and how the file was read."""
 
     names: list[str]
     decimal: str | None = "."
@@ -66,7 +66,7 @@ def connect() -> Connection:
     ).execute("set enable_progress_bar = false")
 
 
-def load_table(db: Connection, path: Path, wanted: Sequence[str], encoding: str) -> Table:
+def load_table(db: Connection, path: Path, wanted: Sequence[str], encoding: str) -> LogTable:
     """Fill the table `log` with the `wanted` columns of a local file."""
     if not path.is_file():
         raise ValueError(f"{str(path)!r} is not a file. Give the path of a log on this computer.")
@@ -77,9 +77,9 @@ def load_table(db: Connection, path: Path, wanted: Sequence[str], encoding: str)
         raise ValueError(f"{path.name!r} is a workbook. Save its sheet as CSV.")
     try:
         if kind in (".parquet", ".pq"):
-            return _load_parquet(db, _source(path), wanted)
+            return _load_parquet(db, _escaped_path(path), wanted)
         if kind in (".jsonl", ".ndjson", ".json"):
-            return _load_json(db, _source(path), wanted)
+            return _load_json(db, _escaped_path(path), wanted)
         return _load_text(db, path, wanted, encoding)
     except duckdb.Error as error:
         cause = re.split(r"\nPossible|\nThe search space|\n\n|\sTry ", str(error))[0]
@@ -90,34 +90,37 @@ def load_table(db: Connection, path: Path, wanted: Sequence[str], encoding: str)
         ) from None
 
 
-def _load_parquet(db: Connection, source: str, wanted: Sequence[str]) -> Table:
-    header = _names(db, _PARQUET, source)
-    places = [_place(name, header) for name in wanted]
-    db.execute(f"create table log as select {_picks(places)} from {_PARQUET}", {"path": source})
-    return Table([header[place] for place in places])
+def _load_parquet(db: Connection, source: str, wanted: Sequence[str]) -> LogTable:
+    header = _column_names(db, _PARQUET, source)
+    positions = [_column_position(name, header) for name in wanted]
+    db.execute(
+        f"create table log as select {_select_list(positions)} from {_PARQUET}", {"path": source}
+    )
+    return LogTable([header[position] for position in positions])
 
 
-def _load_json(db: Connection, source: str, wanted: Sequence[str]) -> Table:
-    header = _names(db, _JSON.format("map_inference_threshold=-1, maximum_depth=2"), source)
-    names = [header[_place(name, header)] for name in wanted]
+def _load_json(db: Connection, source: str, wanted: Sequence[str]) -> LogTable:
+    header = _column_names(db, _JSON.format("map_inference_threshold=-1, maximum_depth=2"), source)
+    names = [header[_column_position(name, header)] for name in wanted]
     # As text, or the label "2024-01-01" would become a date and 1 beside 1.5 would become 1.0.
     columns = dict.fromkeys(names, "VARCHAR")
-    picks = _picks([list(columns).index(name) for name in names])
+    select_list = _select_list([list(columns).index(name) for name in names])
     db.execute(
-        f"create table log as select {picks} from {_JSON.format('columns=$columns')}",
+        f"create table log as select {select_list} from {_JSON.format('columns=$columns')}",
         {"path": source, "columns": columns},
     )
-    return Table(names)
+    return LogTable(names)
 
 
-def _load_text(db: Connection, path: Path, wanted: Sequence[str], encoding: str) -> Table:
-    layout = _find_layout(db, {"path": _source(path), "encoding": encoding}, wanted)
-    header, above, cells = layout.header, layout.above, list(layout.options["columns"])
-    places = [_place(name, header) for name in wanted]
+def _load_text(db: Connection, path: Path, wanted: Sequence[str], encoding: str) -> LogTable:
+    layout = _find_layout(db, {"path": _escaped_path(path), "encoding": encoding}, wanted)
+    header, header_row, fields = layout.header, layout.header_row, list(layout.options["columns"])
+    positions = [_column_position(name, header) for name in wanted]
     db.execute(
-        f"""create table log as select {_picks(places)},
-            trim(concat({", ".join(cells[len(header) :])})) as extra, {_broken(cells)} as broken
-            from {_filled(cells)} offset {above + 1}""",
+        f"""create table log as select {_select_list(positions)},
+            trim(concat({", ".join(fields[len(header) :])})) as extra,
+            {_has_line_break_sql(fields)} as multiline
+            from {_nonblank_rows_sql(fields)} offset {header_row + 1}""",
         layout.options,
     )
     delim = layout.options["delim"]
@@ -129,32 +132,48 @@ def _load_text(db: Connection, path: Path, wanted: Sequence[str], encoding: str)
     with path.open("rb") as file:
         if any(b'"' in block for block in iter(lambda: file.read(BLOCK_BYTES), b"")):
             _check_quotes(db, layout)
-    notes = [f"Skipped {above} row{'s' * (above > 1)} above the header."] if above else []
-    return Table([header[place] for place in places], "." if delim == "," else None, notes)
+    notes = (
+        [f"Skipped {header_row} row{'s' * (header_row > 1)} above the header."]
+        if header_row
+        else []
+    )
+    return LogTable(
+        [header[position] for position in positions], "." if delim == "," else None, notes
+    )
 
 
-class _Layout(NamedTuple):
+class _CsvOptions(TypedDict):
+    """The parameters of the query `_CSV`."""
+
+    path: str
+    encoding: str
+    delim: str
+    columns: dict[str, str]
+    strict: bool
+
+
+class _CsvLayout(NamedTuple):
     """Where a text file's header is, under the parser's `options`."""
 
-    options: dict[str, Any]
-    above: int
+    options: _CsvOptions
+    header_row: int
     header: list[str]
     score: tuple[int, int]
 
 
-def _find_layout(db: Connection, file: dict[str, str], wanted: Sequence[str]) -> _Layout:
+def _find_layout(db: Connection, file: dict[str, str], wanted: Sequence[str]) -> _CsvLayout:
     """Take the sniffed delimiter if a row then has the wanted names, and else the best other one.
 
     A title or decimal commas can mislead the sniffer, which does not know what the header says.
     """
-    keys = {_key(name) for name in wanted}
+    wanted_names = {_normalised(name) for name in wanted}
     layouts, failures = [], []
     for delim in ("auto", *DELIMITERS):
         try:
-            layouts.append(_layout(db, file, delim, keys))
+            layouts.append(_sniff_layout(db, file, delim, wanted_names))
         except duckdb.Error as error:
             failures.append(error)
-        if layouts and layouts[-1].score[0] == len(keys):
+        if layouts and layouts[-1].score[0] == len(wanted_names):
             return layouts[-1]
     # With no wanted name in sight, a delimiter that failed may well be the right one.
     if failures and not any(layout.score[0] for layout in layouts):
@@ -162,37 +181,50 @@ def _find_layout(db: Connection, file: dict[str, str], wanted: Sequence[str]) ->
     return max(layouts, key=lambda layout: layout.score)
 
 
-def _layout(db: Connection, file: dict[str, str], delim: str, keys: set[str]) -> _Layout:
+def _sniff_layout(
+    db: Connection, file: dict[str, str], delim: str, wanted_names: set[str]
+) -> _CsvLayout:
     given = {} if delim == "auto" else {"delim": delim}
     settings = f"{_DIALECT}, all_varchar=true, strict_mode=false{', delim=$delim' * len(given)}"
     query = f"select Delimiter, len(Columns) from sniff_csv($path, {settings})"
     delim, widest = db.execute(query, file | given).fetchall()[0]
-    cells = [f"f{i}" for i in range(widest + SPARE_COLUMNS)]
+    fields = [f"f{i}" for i in range(widest + SPARE_COLUMNS)]
     # Only the lenient parser accepts mixed line ends.
-    options = file | {"delim": delim, "columns": dict.fromkeys(cells, "VARCHAR"), "strict": False}
-    top = db.execute(f"from {_filled(cells)} limit {HEADER_SEARCH_ROWS}", options).fetchall()
+    options = _CsvOptions(
+        path=file["path"],
+        encoding=file["encoding"],
+        delim=delim,
+        columns=dict.fromkeys(fields, "VARCHAR"),
+        strict=False,
+    )
+    top = db.execute(
+        f"from {_nonblank_rows_sql(fields)} limit {HEADER_SEARCH_ROWS}", options
+    ).fetchall()
     if not top:
         raise ValueError(_EMPTY)
     rows = [[(cell or "").strip() for cell in row[:-1]] for row in top]
     # The header is the first row with the most wanted names or, if none has any, the fullest.
-    named = [len(keys & set(map(_key, row))) for row in rows]
+    named = [len(wanted_names & set(map(_normalised, row))) for row in rows]
     scores = [(n, 0 if n else sum(map(bool, row))) for n, row in zip(named, rows, strict=True)]
-    above = scores.index(max(scores))
-    width = max((i + 1 for i, name in enumerate(rows[above]) if name), default=0)
-    return _Layout(options, above, rows[above][:width], scores[above])
+    header_row = scores.index(max(scores))
+    width = max((i + 1 for i, name in enumerate(rows[header_row]) if name), default=0)
+    return _CsvLayout(options, header_row, rows[header_row][:width], scores[header_row])
 
 
-def _check_quotes(db: Connection, layout: _Layout) -> None:
+def _check_quotes(db: Connection, layout: _CsvLayout) -> None:
     """Raise if a stray quote cut a cell short or swallowed rows.
 
     The strict parser then fails or, at the end of the file, drops the cell that never closes.
     """
-    cells = list(layout.options["columns"])
-    strict = f"select {_broken(cells)} as broken from {_filled(cells)} offset {layout.above + 1}"
-    tally = "select count(*) filter (broken), max(rowid) filter (broken) from log"
-    broken, row = db.execute(tally).fetchall()[0]
+    fields = list(layout.options["columns"])
+    strict = (
+        f"select {_has_line_break_sql(fields)} as multiline "
+        f"from {_nonblank_rows_sql(fields)} offset {layout.header_row + 1}"
+    )
+    count_query = "select count(*) filter (multiline), max(rowid) filter (multiline) from log"
+    multiline, row = db.execute(count_query).fetchall()[0]
     try:
-        query = f"select count(*) filter (broken) from ({strict})"
+        query = f"select count(*) filter (multiline) from ({strict})"
         closed = db.execute(query, layout.options | {"strict": True}).fetchall()[0][0]
     except duckdb.Error as error:
         line = re.search(r"on Line: (\d+)", str(error))
@@ -201,46 +233,48 @@ def _check_quotes(db: Connection, layout: _Layout) -> None:
             if line
             else "The file has quotes and two kinds of line end. Save it with one kind."
         ) from None
-    if closed < broken:
+    if closed < multiline:
         raise ValueError(f"A quote in data row {row + 1} is never closed. Close or remove it.")
 
 
-def _filled(cells: list[str]) -> str:
-    return f"{_ROWS} where regexp_matches(concat({', '.join(cells)}), '\\S')"
+def _nonblank_rows_sql(fields: list[str]) -> str:
+    return f"{_CSV} where regexp_matches(concat({', '.join(fields)}), '\\S')"
 
 
-def _broken(cells: list[str]) -> str:
-    return f"regexp_matches(concat({', '.join(cells)}), '[\\r\\n]')"
+def _has_line_break_sql(fields: list[str]) -> str:
+    return f"regexp_matches(concat({', '.join(fields)}), '[\\r\\n]')"
 
 
-def _source(path: Path) -> str:
+def _escaped_path(path: Path) -> str:
     """Spell a path so that DuckDB takes it for neither a pattern nor an address."""
     return glob.escape(str(path.absolute()))
 
 
-def _place(name: str, header: list[str]) -> int:
+def _column_position(name: str, header: list[str]) -> int:
     """Find a column by its exact name, or else without regard to case, spaces and underscores."""
-    places = [i for i, other in enumerate(header) if other == name]
-    places = places or [i for i, other in enumerate(header) if _key(other) == _key(name)]
-    if len(places) == 1:
-        return places[0]
-    if places:
-        found = " and ".join(f"{header[i]!r} (column {i + 1})" for i in places)
+    positions = [i for i, other in enumerate(header) if other == name]
+    positions = positions or [
+        i for i, other in enumerate(header) if _normalised(other) == _normalised(name)
+    ]
+    if len(positions) == 1:
+        return positions[0]
+    if positions:
+        found = " and ".join(f"{header[i]!r} (column {i + 1})" for i in positions)
         raise ValueError(f"Column {name!r} could be {found}. Give each column its own name.")
     shown = ", ".join(map(quoted, header[:NAMES_SHOWN])) + ", ..." * (len(header) > NAMES_SHOWN)
     raise ValueError(f"There is no column {name!r}. The columns are {shown}.")
 
 
-def _key(name: str) -> str:
+def _normalised(name: str) -> str:
     return re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
-def _names(db: Connection, reader: str, source: str) -> list[str]:
+def _column_names(db: Connection, reader: str, source: str) -> list[str]:
     return [row[0] for row in db.execute(f"describe from {reader}", {"path": source}).fetchall()]
 
 
-def _picks(places: list[int]) -> str:
-    return ", ".join(f"#{place + 1} as c{i}" for i, place in enumerate(places))
+def _select_list(positions: list[int]) -> str:
+    return ", ".join(f"#{position + 1} as c{i}" for i, position in enumerate(positions))
 
 
 def quoted(text: str, limit: int = 60) -> str:

@@ -2,31 +2,30 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import pandas as pd
 
-from bayesbandit.offline.analysis import CLEAR, Analysis
+from bayesbandit.offline.analysis import CREDIBLE_LEVEL, Analysis
 
 # The digits that float64 holds.
 MAX_DIGITS = 15
 # A longer list of arms is not read.
-ARMS_NAMED = 5
+MAX_ARMS_NAMED = 5
 
 
 def answer(analysis: Analysis) -> list[str]:
     """Say which arm is best, how sure that is, and what stopping now would cost."""
-    table, leader, contenders = analysis.summary, analysis.leader, analysis.contenders
+    table, leader, credible_set = analysis.summary, analysis.leader, analysis.credible_set
     if len(table) == 1:
         return [f'The log has only the arm "{leader}", so there is nothing to compare.']
     row, spec = table.loc[leader], value_format(table)
     chance = f"Its chance of being best is {percent(row['p_best'])}."
     if analysis.best is None:
-        names = ", ".join(f'"{label}"' for label in contenders[:ARMS_NAMED])
-        names += ", ..." * (len(contenders) > ARMS_NAMED)
+        names = ", ".join(f'"{label}"' for label in credible_set[:MAX_ARMS_NAMED])
+        names += ", ..." * (len(credible_set) > MAX_ARMS_NAMED)
         lines = [
             f'No arm is clearly best. "{leader}" leads. {chance}',
-            f"To be {CLEAR:.0%} sure of keeping the best, keep {len(contenders)} of the "
+            f"To be {CREDIBLE_LEVEL:.0%} sure of keeping the best, keep {len(credible_set)} of the "
             f"{len(table)} arms: {names}.".replace("....", "..."),
         ]
     else:
@@ -39,7 +38,7 @@ def answer(analysis: Analysis) -> list[str]:
     )
     lines.append(f"Choosing it now is expected to {cost} against the true best.")
     if analysis.context is not None:
-        fixed = f"at {settings(analysis.at)} and otherwise " if analysis.at else ""
+        fixed = f"at {format_settings(analysis.at)} and otherwise " if analysis.at else ""
         lines.append(
             f"This holds {fixed}at the log's mean context; another may favour another arm."
         )
@@ -50,8 +49,8 @@ def method(analysis: Analysis) -> list[str]:
     """Say what was read, and which model, prior and context gave the answer."""
     log, centred = analysis.log, {key: analysis.prior[key] for key in analysis.centred}
     given = {key: value for key, value in analysis.prior.items() if key not in centred}
-    priors = [f"{settings(given)} (as asked)"] if given else []
-    priors += [f"{settings(centred)} (weak, centred on the pooled data)"] if centred else []
+    priors = [f"{format_settings(given)} (as asked)"] if given else []
+    priors += [f"{format_settings(centred)} (weak, centred on the pooled data)"] if centred else []
     lines = [
         f"Log: {len(log.reward):,} rows, {len(log.arm.categories):,} arms.",
         f"Model: {analysis.model} ({analysis.reason}), by the {analysis.bandit.route} route.",
@@ -68,7 +67,7 @@ def method(analysis: Analysis) -> list[str]:
     return lines + [f"Note: {note}" for note in log.notes]
 
 
-def settings(values: Mapping[str, Any]) -> str:
+def format_settings(values: Mapping[str, object]) -> str:
     """Write settings as the command line takes them."""
     return ", ".join(
         f"{key}={value:.{MAX_DIGITS}g}" if isinstance(value, float) else f"{key}={value}"
