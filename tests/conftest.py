@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import jax
 import matplotlib
 import pytest
 
@@ -13,3 +14,17 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the reference data is absent")
     return folder
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains a function's name each time XLA compiles it, in any thread."""
+    names = []
+
+    def listen(event, seconds, fun_name=None, **_):
+        if event == "/jax/core/compile/backend_compile_duration":
+            names.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,7 +1,5 @@
 """What a posterior of weighted draws must do besides being accurate."""
 
-from contextlib import contextmanager
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -64,20 +62,6 @@ def assert_near(draws, mean, sd):
 def assert_exact(bandit, count, total):
     precision = 0.25 + np.array(count)
     assert_near(np.asarray(bandit.draws(20_000)), np.array(total) / precision, precision**-0.5)
-
-
-@contextmanager
-def compilations():
-    seen = []
-
-    def listen(event, seconds, **_):
-        seen.extend([event] * event.endswith("backend_compile_duration"))
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        yield seen
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def test_auto_follows_the_number_of_latents():
@@ -150,12 +134,12 @@ def test_a_saved_bandit_continues_exactly(kept, tmp_path):
 
 
 @pytest.mark.parametrize("kept", [pytest.param(False, marks=slow), True])
-def test_compilations_are_logarithmic_in_the_rows(kept):
+def test_compilations_are_logarithmic_in_the_rows(kept, compilations):
     generator, bandit = np.random.default_rng(0), bandit_of(kept, bb.SMC(65))
-    with compilations() as seen:
-        for size in generator.geometric(0.3, 10_000):
-            bandit.update(generator.integers(3, size=size), generator.normal(size=size))
-    assert 1 <= len(seen) <= np.log2(10_000) / 2
+    compilations.clear()
+    for size in generator.geometric(0.3, 10_000):
+        bandit.update(generator.integers(3, size=size), generator.normal(size=size))
+    assert 1 <= len(compilations) <= np.log2(10_000) / 2
 
 
 def test_a_billion_rows_far_from_zero():

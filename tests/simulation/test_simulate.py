@@ -124,27 +124,18 @@ def test_a_seed_fixes_each_run_whatever_the_other_runs():
     )
 
 
-def test_new_numbers_compile_nothing():
+def test_new_numbers_compile_nothing(compilations):
     def sweep(x):
         env = bb.envs.Bernoulli([0.1, 0.2, x])
         model, policy = bb.models.beta_bernoulli, bb.BayesUCB(c=x)
         bandit = bb.Bandit(3, model, prior={"a": x}, policy=policy)
         bandit.update(1, 1)
-        compiled.clear()
+        compilations.clear()
         run(env, {"it": bandit, "other": greedy(epsilon=x)}, seed=int(x * 10), runs=512)
-        return len(compiled)
+        return list(compilations)
 
-    def listen(event, *_, **__):
-        if event.endswith("backend_compile_duration"):
-            compiled.append(event)
-
-    compiled = []
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        assert sweep(0.3) > 0
-        assert sweep(0.7) == 0
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+    assert sweep(0.3) != []
+    assert sweep(0.7) == []
 
 
 def test_rewards_far_from_zero_are_told_apart():
