@@ -128,6 +128,14 @@ def test_a_seeded_stream_goes_on_from_between_two_steps(again, tmp_path):
     assert choices == CASES[name]["choices"]
 
 
+@pytest.mark.parametrize("again", [False, True], ids=["as written", "saved again"])
+def test_the_recent_rows_are_kept_for_diagnostics(again, tmp_path):
+    name = "past-the-window"
+    bandit = saved_again(name, tmp_path) if again else opened(name)
+    recent = bandit.to_arviz()["observed_data"]["reward"].values
+    assert {"rows": len(recent), "every_hundredth": recent[::100].tolist()} == CASES[name]["recent"]
+
+
 def test_a_model_of_a_fixed_size_still_has_no_room_for_an_arm():
     bandit, case = copy.deepcopy(opened("joint-fixed-size")), CASES["joint-fixed-size"]
     with pytest.raises(bb.ModelError):

@@ -217,6 +217,9 @@ def write(name, case, saved_models):
         "draws": case.draws,
         "loaded": report(bandit, case),
     }
+    if name == "past-the-window":
+        recent = bandit.to_arviz()["observed_data"]["reward"].values
+        entry["recent"] = {"rows": len(recent), "every_hundredth": recent[::100].tolist()}
     if case.before_saving is play:
         player, rewards, choices = bb.load(path), rng.integers(2, size=20).tolist(), []
         for reward in rewards:
