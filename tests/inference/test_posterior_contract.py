@@ -410,9 +410,9 @@ def interrupted(change, point):
     try:
         sys.setprofile(watch)
         change()
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, ValueError):  # JAX gives the latter if it was comparing pytrees
         if point is None or passed <= point:
-            raise  # somebody has pressed Ctrl-C
+            raise
     else:
         assert point is None or passed <= point, "the interrupt was swallowed"
     finally:
@@ -443,7 +443,11 @@ def assert_whole_after_interruptions(name, change, spread, last):
     reached, undone = 0, None
     for point in sorted(points):
         bandit = ready()
-        reached += interrupted(partial(change, bandit), point) > point
+        passed = interrupted(partial(change, bandit), point)
+        if passed <= point:  # caches have shortened the way, so aim as far from its new end
+            bandit, point = ready(), max(0, point - (total - passed))
+            passed = interrupted(partial(change, bandit), point)
+        reached += passed > point
         twin = copy.deepcopy(bandit)
         seen = look(bandit)
         assert same(seen, before) or same(seen, after), f"at {point} of {total}:\n{seen[0]}"
