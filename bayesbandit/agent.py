@@ -4,9 +4,13 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
 
+from bayesbandit.inference.posterior import LanePosterior
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array, to_jax
+from bayesbandit.numerics.compiling import jax_settings
 from bayesbandit.numerics.jax_random import JaxRandom
 from bayesbandit.state import State
 
@@ -15,8 +19,10 @@ from bayesbandit.state import State
 class Agent:
     """Pure `init`, `choose` and `update`, from `Bandit.agent`.
 
-    An arm is a position in `Bandit.arms`. Shapes are checked but numbers cannot be, and the
-    precision is JAX's default: in float32, counts stop growing at 2^24.
+    An arm is a position in `Bandit.arms`. Shapes are checked at once. Compiled code cannot raise,
+    so an arm or an index that is out of range, like a fit that fails, sets
+    `state.posterior.failed`. Decisions have JAX's default precision, but a closed form always
+    learns in float64.
 
     Examples
     --------
@@ -32,47 +38,105 @@ class Agent:
     True
     """
 
-    start: State
+    start: State[LanePosterior]
     n_arms: int
     n_features: int | None
     steps: int
 
-    def init(self, key: Array) -> State:
-        """Return the state that the bandit had when this agent was made: a pytree."""
-        return to_jax(self.start).widen(1, self.steps)
+    def init(self, key: Array) -> State[LanePosterior]:
+        """Return the state that the bandit had when this agent was made: a pytree.
+
+        Parameters
+        ----------
+        key
+            A JAX random key. The state does not depend on it.
+        """
+        with jax_settings(_is_x64()):
+            state = to_jax(self.start).broadcast_runs(1, self.steps)
+        if self.start.posterior.inference.refits:
+            return state
+        with jax_settings(x64=True):
+            exact = to_jax(self.start).broadcast_runs(1, self.steps)
+        return exact.replace(policy=state.policy, memory=state.memory, offered=state.offered)
 
     def choose(
-        self, state: State, key: Array, context: Array | None = None, mask: Array | None = None
+        self,
+        state: State[LanePosterior],
+        key: Array,
+        context: ArrayLike | None = None,
+        mask: ArrayLike | None = None,
     ) -> Array:
-        """Choose an arm for `context` (features,), among those true in `mask` (arms,)."""
-        if mask is not None:
-            mask = _lane("mask", mask, (self.n_arms,), bool)
-        return state.choose(_random(key), self._context(context), mask)[0]
+        """Return the position of an arm.
+
+        Parameters
+        ----------
+        state, key
+            The result of `init` or `update`, and a JAX random key.
+        context
+            (features,), if the model takes one.
+        mask
+            (arms,), true for the arms that may be chosen.
+        """
+        with jax_settings(_is_x64()):
+            allowed = None if mask is None else _lane("mask", mask, (self.n_arms,), bool)
+            plain = _in_default_precision(state)
+            return plain.choose(_random(key), self._context(context), allowed)[0]
 
     def update(
-        self, state: State, key: Array, arm: Array, reward: Array, context: Array | None = None
-    ) -> State:
-        """Return the state after one reward."""
-        arm, reward = _lane("arm", arm, (), jnp.int32), _lane("reward", reward, (), float)
-        return state.observe(Rows(arm, reward, self._context(context)), _random(key))
+        self,
+        state: State[LanePosterior],
+        key: Array,
+        arm: ArrayLike,
+        reward: ArrayLike,
+        context: ArrayLike | None = None,
+    ) -> State[LanePosterior]:
+        """Return the state after one reward.
 
-    def _context(self, context: Array | None) -> Array | None:
-        if (context is None) != (self.n_features is None):
-            raise ValueError(
-                f"This agent {'takes no' if self.n_features is None else 'needs a'} context."
-            )
-        return (
-            None
-            if self.n_features is None
-            else _lane("context", context, (self.n_features,), float)
-        )
+        Parameters
+        ----------
+        state, key
+            The result of `init` or `update`, and a JAX random key.
+        arm, reward
+            The position that was chosen, and what it earned: scalars.
+        context
+            (features,), if the model takes one.
+        """
+        x64 = _is_x64()
+        with jax_settings(x64):
+            arms, rewards = _lane("arm", arm, (), jnp.int32), _lane("reward", reward, (), float)
+            row, rng = Rows(arms, rewards, self._context(context)), _random(key)
+            plain, row = _in_default_precision(state).checked(row)
+            memory = plain.memory_after(row, rng)
+        with jax_settings(x64 or state.seen.dtype == np.float64):
+            flagged = state.posterior.replace(faults=plain.posterior.faults)
+            return state.replace(posterior=flagged).learned(row, rng).replace(memory=memory)
+
+    def _context(self, context: ArrayLike | None) -> Array | None:
+        if self.n_features is None:
+            if context is not None:
+                raise ValueError("This agent takes no context.")
+            return None
+        if context is None:
+            raise ValueError("This agent needs a context.")
+        return _lane("context", context, (self.n_features,), float)
 
 
-def _lane(name: str, value: Array, shape: tuple[int, ...], dtype: Array) -> Array:
+def _lane(name: str, value: ArrayLike, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     array = jnp.asarray(value, dtype)
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {array.shape}. Use vmap for more.")
     return array[..., None]
+
+
+def _is_x64() -> bool:
+    return jnp.result_type(float) == np.float64
+
+
+def _in_default_precision(state: State[LanePosterior]) -> State[LanePosterior]:
+    def narrowed(x: ArrayLike) -> jax.Array:
+        return jnp.asarray(x).astype(jax.dtypes.canonicalize_dtype(jnp.result_type(x)))
+
+    return jax.tree.map(narrowed, state)
 
 
 def _random(key: Array) -> JaxRandom:

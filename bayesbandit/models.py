@@ -4,13 +4,13 @@ A setting that carries the reward's units has no default, since no default suits
 revenue in cents. Pass settings through `prior={...}` or give them per arm.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 
-from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.arrays import Array, Numeric
 
 # A guess at the mean weighs as much as this many rewards, so that the first real one overrules it.
 MEAN_STRENGTH = 0.1
@@ -18,8 +18,15 @@ MEAN_STRENGTH = 0.1
 VARIANCE_SHAPE = 2.0
 
 
-def beta_bernoulli(reward: Array = None, a: float = 1.0, b: float = 1.0) -> None:
+def beta_bernoulli(reward: Array | None = None, a: float = 1.0, b: float = 1.0) -> None:
     """Rewards of 0 or 1: rate ~ Beta(a, b), reward ~ Bernoulli(rate).
+
+    Parameters
+    ----------
+    reward
+        The observed rewards, (rows,). The bandit passes them.
+    a, b
+        The prior counts of successes and of failures.
 
     Examples
     --------
@@ -33,13 +40,15 @@ def beta_bernoulli(reward: Array = None, a: float = 1.0, b: float = 1.0) -> None
     numpyro.sample("reward", dist.Bernoulli(rate), obs=reward)
 
 
-def gaussian(reward: Array = None, *, mean: float, scale: float) -> None:
+def gaussian(reward: Array | None = None, *, mean: float, scale: float) -> None:
     """Normal rewards with an unknown mean and σ.
 
     variance ~ InverseGamma(2, scale²), mu ~ N(mean, 10 variance), reward ~ N(mu, variance).
 
     Parameters
     ----------
+    reward
+        The observed rewards, (rows,). The bandit passes them.
     mean, scale
         A rough guess at one reward's mean and sd. Both are held weakly.
 
@@ -54,8 +63,19 @@ def gaussian(reward: Array = None, *, mean: float, scale: float) -> None:
     numpyro.sample("reward", dist.Normal(mu, sigma), obs=reward)
 
 
-def gaussian_known_sigma(reward: Array = None, *, mean: float, sd: float, sigma: float) -> None:
+def gaussian_known_sigma(
+    reward: Array | None = None, *, mean: float, sd: float, sigma: float
+) -> None:
     """Normal rewards with a known σ: mu ~ N(mean, sd²), reward ~ N(mu, sigma²).
+
+    Parameters
+    ----------
+    reward
+        The observed rewards, (rows,). The bandit passes them.
+    mean, sd
+        The prior mean and sd of an arm's mean reward.
+    sigma
+        The sd of the noise.
 
     Examples
     --------
@@ -69,10 +89,19 @@ def gaussian_known_sigma(reward: Array = None, *, mean: float, sd: float, sigma:
     numpyro.sample("reward", dist.Normal(mu, sigma), obs=reward)
 
 
-def gamma_poisson(reward: Array = None, trials: Array = 1.0, *, shape: float, rate: float) -> None:
+def gamma_poisson(
+    reward: Array | None = None, trials: Numeric = 1.0, *, shape: float, rate: float
+) -> None:
     """Counts: rate ~ Gamma(shape, rate), reward ~ Poisson(rate × trials).
 
-    The prior is worth `shape` events in an exposure of `rate`, and `trials` is a row's exposure.
+    Parameters
+    ----------
+    reward
+        The observed counts, (rows,). The bandit passes them.
+    trials
+        Each row's exposure, a number or (rows,). The bandit passes it.
+    shape, rate
+        The prior is worth `shape` events in an exposure of `rate`.
 
     Examples
     --------
@@ -86,11 +115,18 @@ def gamma_poisson(reward: Array = None, trials: Array = 1.0, *, shape: float, ra
     numpyro.sample("reward", dist.Poisson(events * trials), obs=reward)
 
 
-def gamma_exponential(reward: Array = None, *, shape: float = 3.0, rate: float) -> None:
+def gamma_exponential(reward: Array | None = None, *, shape: float = 3.0, rate: float) -> None:
     """Durations: rate ~ Gamma(shape, rate), reward ~ Exponential(rate). The value is 1 / rate.
 
     The prior is worth `shape` rewards that sum to `rate`, and expects a mean of rate / (shape - 1).
     That mean has a finite sd only for a shape above 2.
+
+    Parameters
+    ----------
+    reward
+        The observed durations, (rows,). The bandit passes them.
+    shape, rate
+        Those of the Gamma prior. `rate` is in the units of the reward.
 
     Examples
     --------
@@ -102,11 +138,18 @@ def gamma_exponential(reward: Array = None, *, shape: float = 3.0, rate: float) 
     numpyro.sample("reward", dist.Exponential(events), obs=reward)
 
 
-def dirichlet_categorical(reward: Array = None, *, concentration: Any, scores: Any = None) -> None:
+def dirichlet_categorical(
+    reward: Array | None = None,
+    *,
+    concentration: Sequence[float] | Array,
+    scores: Sequence[float] | Array | None = None,
+) -> None:
     """Categories from 0: probs ~ Dirichlet(concentration), reward ~ Categorical(probs).
 
     Parameters
     ----------
+    reward
+        The observed categories, (rows,). The bandit passes them.
     concentration
         (categories,), prior counts.
     scores
@@ -128,7 +171,12 @@ def dirichlet_categorical(reward: Array = None, *, concentration: Any, scores: A
 
 
 def linear(
-    context: Array, reward: Array = None, *, mean: float, scale: float, weight_scale: Any = 1.0
+    context: Array,
+    reward: Array | None = None,
+    *,
+    mean: float,
+    scale: float,
+    weight_scale: Numeric = 1.0,
 ) -> None:
     """A linear regression for each arm, with an intercept and an unknown σ.
 
@@ -137,6 +185,8 @@ def linear(
 
     Parameters
     ----------
+    context, reward
+        The observed rows, (rows, features) and (rows,). The bandit passes them.
     mean, scale
         A rough guess at one reward's mean, and at the sd of its noise.
     weight_scale
@@ -157,7 +207,7 @@ def linear(
 
 
 def logistic(
-    context: Array, reward: Array = None, *, rate: float = 0.5, weight_scale: Any = 1.0
+    context: Array, reward: Array | None = None, *, rate: float = 0.5, weight_scale: Numeric = 1.0
 ) -> None:
     """A logistic regression for each arm, for rewards of 0 or 1.
 
@@ -166,10 +216,13 @@ def logistic(
 
     Parameters
     ----------
+    context, reward
+        The observed rows, (rows, features) and (rows,). The bandit passes them.
     rate
         A rough guess at the share of ones.
     weight_scale
-        A number or (features,). The default suits standardised and one-hot features.
+        A number or (features,): the weights' prior sd. The default suits standardised and one-hot
+        features.
     """
     intercept = numpyro.sample("intercept", dist.Normal(jnp.log(rate) - jnp.log1p(-rate), 2.0))
     spread = weight_scale * jnp.ones(context.shape[1])

@@ -1,21 +1,30 @@
 """A posterior and a policy together: the pure core that live use and simulation share."""
 
-from typing import Any, Self
+from typing import Generic, Self, TypeVar, cast
 
+import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.inference.posterior import Posterior
+from bayesbandit.inference.posterior import LanePosterior, LivePosterior, Posterior
+from bayesbandit.model.model import Model
 from bayesbandit.model.rows import Rows
-from bayesbandit.numerics.arrays import Array, Record, widen
+from bayesbandit.model.structure import index_fault
+from bayesbandit.numerics.arrays import Array, Numeric, broadcast_runs, put
 from bayesbandit.numerics.random import Random
-from bayesbandit.policies.policy import Policy, View
+from bayesbandit.numerics.records import Record
+from bayesbandit.policies.policy import Memory, Policy, View
+
+P = TypeVar("P", bound=Posterior, covariant=True)
+Live = TypeVar("Live", bound=LivePosterior)
+Lane = TypeVar("Lane", bound=LanePosterior)
 
 
-class State(Record):
+class State(Generic[P], Record):
     """All that a bandit knows, as an immutable pytree.
 
-    Masks, scores, choices and `observe` number the arms that are on offer. The posterior and
-    `learn` number all arms that there ever were.
+    A decision is among *candidates*: the indices of some arms, by default those on offer. Masks,
+    scores and choices number the candidates, and so does `update_lanes`. The posterior and the live
+    updates number all arms that there ever were.
 
     Attributes
     ----------
@@ -29,108 +38,162 @@ class State(Record):
         The least chance of each allowed arm, or None.
     offered
         Which arms are on offer, (arms on offer,), or None for all.
+    indexing
+        In compiled code, the model if it takes an index from the context, which each row may break.
     """
 
-    posterior: Posterior
+    posterior: P
     policy: Policy
-    memory: Any
+    memory: Memory
     seen: Array
     decay: float | None
     floor: float | None = None
     offered: Array | None = None
+    indexing: Model | None = None
 
-    @classmethod
-    def start(
-        cls, posterior: Posterior, policy: Policy, n_features: int | None, decay: float | None
-    ) -> Self:
-        """Pair a prior with a policy, or raise if they do not fit."""
-        policy.check(posterior)
-        policy = policy.prepare(posterior, n_features)
-        memory = policy.init(len(posterior.count), n_features)
-        return cls(posterior, policy, memory, np.zeros(1), decay)
+    def view(
+        self, rng: Random, context: Array | None, mask: Array | None, candidates: Array | None
+    ) -> tuple[View, Array | None]:
+        """Return what the policy sees, and if that is every arm, which rows are the candidates."""
+        candidates = self.offered if candidates is None else candidates
+        if candidates is None or self.policy.sees_only_candidates:
+            view = View(self.posterior, self.seen + 1, context, mask, self.memory, rng, candidates)
+            return view, None
+        return self._whole_view(rng, context, mask, candidates), candidates
 
-    def view(self, rng: Random, context: Array | None = None, mask: Array | None = None) -> View:
-        """Return what the policy sees."""
-        if self.offered is not None:
-            place = rng.xp.arange(len(self.posterior.count))
-            position = rng.xp.minimum(
-                rng.xp.searchsorted(self.offered, place), len(self.offered) - 1
-            )
-            on_offer = (self.offered[position] == place)[:, None]
-            mask = on_offer if mask is None else on_offer & mask[position]
+    def _whole_view(
+        self, rng: Random, context: Array | None, mask: Array | None, candidates: Array | None
+    ) -> View:
+        if candidates is not None:
+            lanes = 1 if mask is None else mask.shape[1]
+            none = rng.xp.zeros((len(self.posterior.count), lanes), bool)
+            mask = put(none, candidates, True if mask is None else mask)
         return View(self.posterior, self.seen + 1, context, mask, self.memory, rng)
 
-    def scores(self, rng: Random, context: Array | None = None, mask: Array | None = None) -> Array:
-        """Return the policy's scores (arms, lanes or 1), with masked arms below all others."""
-        view = self.view(rng, context, mask)
+    def scores(
+        self,
+        rng: Random,
+        context: Array | None = None,
+        mask: Array | None = None,
+        candidates: Array | None = None,
+    ) -> Array:
+        """Return the policy's scores (candidates, lanes or 1), with masked arms the lowest."""
+        view, rows = self.view(rng, context, mask, candidates)
+        scores = self.scores_in(view)
+        return scores if rows is None else scores[rows]
+
+    def scores_in(self, view: View) -> Array:
+        """Score the arms of a view, with the floor and the mask applied."""
         scores = self.policy.scores(view)
         if self.floor is not None:
-            scores = rng.xp.where(rng.uniform() < self._uniform_share(view), 0, scores)
-        return self.on_offer(view.allowed(scores))
+            allowed = len(view.count) if view.mask is None else view.mask.sum(0)
+            scores = view.xp.where(view.rng.uniform() < self.floor * allowed, 0, scores)
+        return scores if view.mask is None else view.allowed(scores)
 
     def probabilities(
-        self, rng: Random, context: Array | None = None, mask: Array | None = None
+        self,
+        rng: Random,
+        context: Array | None = None,
+        mask: Array | None = None,
+        candidates: Array | None = None,
     ) -> Array | None:
-        """Return each arm's chance (arms, lanes or 1), if the policy has a closed form for it."""
-        view = self.view(rng, context, mask)
+        """Return each candidate's chance before the floor, if it has a closed form."""
+        view, rows = self.view(rng, context, mask, candidates)
         chances = self.policy.probabilities(view)
         if chances is None or view.sampled:
             return None
-        if self.floor is not None:
-            share = self._uniform_share(view)
-            chances = (1 - share) * chances + share * view.shares(rng.xp.zeros_like(chances))
-        return self.on_offer(chances)
+        return chances if rows is None else chances[rows]
 
-    def on_offer(self, by_arm: Array) -> Array:
-        """Leave the removed arms out of an array (..., arms, lanes)."""
-        return by_arm if self.offered is None else by_arm[..., self.offered, :]
+    def choose(
+        self,
+        rng: Random,
+        context: Array | None = None,
+        mask: Array | None = None,
+        candidates: Array | None = None,
+    ) -> Array:
+        """Choose a candidate in each lane."""
+        return rng.argmax(self.scores(rng, context, mask, candidates))
 
-    def choose(self, rng: Random, context: Array | None = None, mask: Array | None = None) -> Array:
-        """Choose an arm in each lane."""
-        return rng.argmax(self.scores(rng, context, mask))
+    def update_one(self: "State[Live]", row: Rows, rng: Random) -> "State[Live]":
+        """Learn from a live row of Python numbers."""
+        count = row.count
+        posterior, memory = self._aged(count, rng), self._forgotten(count)
+        if memory is not None:
+            memory = self._remembered(memory, memory, row.filled(), rng)
+        posterior = posterior.update_one(row, rng)
+        return self.replace(posterior=posterior, memory=memory, seen=self.seen + count)
 
-    def observe(self, rows: Rows, rng: Random) -> Self:
-        """Learn from one row in each lane."""
-        if self.offered is not None:
-            rows = rows.replace(arm=self.offered[rows.arm])
-        aged = self._aged(rows.count, rng)
-        return self.replace(
-            memory=self.replace(memory=aged.memory)._remember(rows, rng, aged.memory),
-            posterior=aged.posterior.observe(rows, rng),
-            seen=self.seen + rows.count,
-        )
-
-    def learn(self, rows: Rows, rng: Random) -> Self:
-        """Learn from any number of equally recent rows, on the live path."""
+    def update_batch(self: "State[Live]", rows: Rows, rng: Random) -> "State[Live]":
+        """Learn from any number of live rows, which are equally recent."""
         count = rows.total
-        aged = self._aged(count, rng)
-        state = self.replace(memory=aged.memory)
-        if self.memory is not None:
-            for i in range(len(rows.arm)):
-                row = rows[i : i + 1]
-                state = state.replace(memory=state._remember(row, rng, aged.memory))
-        return state.replace(posterior=aged.posterior.learn(rows, rng), seen=self.seen + count)
+        posterior, memory = self._aged(count, rng), self._forgotten(count)
+        earlier = memory
+        for i in range(0 if memory is None else len(rows.arm)):
+            memory = self._remembered(memory, earlier, rows[i : i + 1], rng)
+        posterior = posterior.update_batch(rows, rng)
+        return self.replace(posterior=posterior, memory=memory, seen=self.seen + count)
 
-    def widen(self, lanes: int, steps: int) -> Self:
+    def update_lanes(self: "State[Lane]", rows: Rows, rng: Random) -> "State[Lane]":
+        """Learn from one row in each lane."""
+        state, rows = self.checked(rows)
+        return state.learned(rows, rng).replace(memory=state.memory_after(rows, rng))
+
+    def checked(self, rows: Rows) -> tuple[Self, Rows]:
+        """Give each lane's row its arm's index. One that is out of range fails, and counts 0."""
+        n_arms = len(self.posterior.count if self.offered is None else self.offered)
+        faults = self.posterior.faults
+        bad = (rows.arm < 0) | (rows.arm >= n_arms)
+        rows = rows if self.offered is None else rows.replace(arm=self.offered[rows.arm])
+        if faults is None:
+            return self, rows
+        if self.indexing is not None and rows.context is not None:
+            # The lanes take the place of the arms, since each has its own.
+            by_lane = self.indexing.select(rows.arm)
+            (out_of_range,) = by_lane.evaluate(index_fault, context=rows.context[..., None])
+            bad |= out_of_range[:, 0]
+        rows = rows.replace(weight=jnp.where(bad, 0, rows.weight).astype(rows.reward.dtype))
+        return self.replace(posterior=self.posterior.replace(faults=faults | bad)), rows
+
+    def learned(self: "State[Lane]", rows: Rows, rng: Random) -> "State[Lane]":
+        """Update the posterior, and not the memory, with the result of `checked`."""
+        posterior = self._aged(rows.count, rng).update_lanes(rows, rng)
+        return self.replace(posterior=posterior, seen=self.seen + rows.count)
+
+    def memory_after(self, rows: Rows, rng: Random) -> Memory:
+        """Return the memory after the result of `checked`."""
+        memory = self._forgotten(rows.count)
+        return None if memory is None else self._remembered(memory, memory, rows, rng)
+
+    def compilable(
+        self: "State[LivePosterior]", model: Model | None, checks_rows: bool = False
+    ) -> "State[LanePosterior]":
+        """Return a live state in a form for compiled code. With `checks_rows`, any row may fail."""
+        posterior = self.posterior.compilable()
+        indexing = model if model and model.structure.indexes_by_context else None
+        if checks_rows or indexing:
+            posterior = posterior.replace(faults=np.zeros(1, bool))
+        return cast("State[LanePosterior]", self.replace(posterior=posterior, indexing=indexing))
+
+    def broadcast_runs(self: "State[Lane]", lanes: int, steps: int) -> "State[Lane]":
         """Copy the one lane to `lanes` runs, each with room for `steps` more rows."""
-        posterior = self.posterior.widen(lanes, steps)
-        return self.replace(posterior=posterior, memory=widen(self.memory, lanes))
+        posterior = self.posterior.broadcast_runs(lanes, steps)
+        posterior = posterior.replace(faults=broadcast_runs(posterior.faults, lanes))
+        # Runs have seen as much as each other, unless rows can fail.
+        seen = self.seen if posterior.faults is None else broadcast_runs(self.seen, lanes)
+        memory = broadcast_runs(self.memory, lanes)
+        return self.replace(posterior=posterior, memory=memory, seen=seen)
 
-    def _uniform_share(self, view: View) -> Array:
-        """Return the share of decisions that the floor takes."""
-        allowed: Array = len(view.count) if view.mask is None else view.mask.sum(0)
-        return self.floor * allowed
-
-    def _remember(self, rows: Rows, rng: Random, earlier: Any) -> Any:
-        if self.memory is None:
-            return None
-        view = self.view(rng, rows.context)
-        view.earlier = earlier
-        return self.policy.learn(view, rows)
-
-    def _aged(self, count: Array, rng: Random) -> Self:
+    def _aged(self, count: Numeric, rng: Random) -> P:
         if self.decay is None:
-            return self
-        factor = self.decay**count
-        memory = self.policy.forget(self.memory, factor)
-        return self.replace(posterior=self.posterior.decay(factor, rng), memory=memory)
+            return self.posterior
+        return self.posterior.decay(self.decay**count, rng)
+
+    def _forgotten(self, count: Numeric) -> Memory:
+        if self.decay is None:
+            return self.memory
+        return self.policy.forget(self.memory, self.decay**count)
+
+    def _remembered(self, memory: Memory, earlier: Memory, rows: Rows, rng: Random) -> Memory:
+        view = self._whole_view(rng, rows.context, None, self.offered)
+        view.memory, view.earlier = memory, earlier
+        return self.policy.learn(view, rows)

@@ -42,14 +42,13 @@ class Known(NamedTuple):
         """The worst error of a mean in posterior sds, and of an sd as a share of itself."""
         posterior, rng = bandit.state.posterior, NumpyRandom(np.random.default_rng(0))
         context = np.ones((bandit.n_features, 1)) if bandit.n_features else None
-        draws = posterior.latents(rng, DRAWS) | {
-            "value": posterior.values(context, rng).draw(DRAWS)
-        }
+        draws = bandit.model.spelled(posterior.latents(rng, DRAWS))
+        draws["value"] = posterior.values(context, rng).draw(DRAWS)[..., 0].T
         means, sds = [], []
         for name, (mean, sd) in self.truth().items():
-            x = draws[name][..., 0] if is_joint(self.model) else draws[name][:, 0, ..., 0]
-            means.append(abs((x.mean(0) - mean) / sd).max())
-            sds.append(abs(x.std(0) / sd - 1).max())
+            x = draws[name] if is_joint(self.model) else draws[name][0]
+            means.append(abs((x.mean(-1) - mean) / sd).max())
+            sds.append(abs(x.std(-1) / sd - 1).max())
         return np.max(means), np.max(sds)
 
 

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from numpyro import deterministic, param, plate, sample
+from numpyro import deterministic, handlers, param, plate, sample
 from numpyro import distributions as dist
 from numpyro.distributions import constraints
 
@@ -24,6 +24,15 @@ def squared_rate(reward=None):
     rate = sample("rate", dist.Beta(2.0, 3.0))
     deterministic("value", 10 * rate**2)
     sample("reward", dist.Bernoulli(rate), obs=reward)
+
+
+def cost(reward=None):
+    rate = sample("rate", dist.Beta(1.0, 1.0))
+    deterministic("value", -rate)
+    sample("reward", dist.Bernoulli(rate), obs=reward)
+
+
+scoped_cost = handlers.scope(cost, "shop")
 
 
 def hurdle(reward=None):

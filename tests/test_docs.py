@@ -1,11 +1,14 @@
 """The Python in the README and the manual runs, and their links lead somewhere."""
 
+import inspect
 import re
 import runpy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+
+import bayesbandit as bb
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("[a-z]*/*.md")])
@@ -36,3 +39,29 @@ def test_links_lead_somewhere(page):
 def test_the_api_reference_is_current():
     page = runpy.run_path(str(ROOT / "docs" / "build_api.py"))["page"]()
     assert (ROOT / "docs" / "api.md").read_text("utf-8") == page, "run python docs/build_api.py"
+
+
+def public_functions():
+    for name in bb.__all__:
+        thing = getattr(bb, name)
+        if inspect.isfunction(thing):
+            yield name, thing
+        elif inspect.isclass(thing) and name in TAKEN_BY_USERS:
+            for method, function in vars(thing).items():
+                if inspect.isfunction(function) and not method.startswith("_"):
+                    yield f"{name}.{method}", function
+
+
+TAKEN_BY_USERS = ("Agent", "Bandit", "Environment", "Policy", "Random", "Result", "Values", "View")
+
+
+@pytest.mark.parametrize(("name", "function"), list(public_functions()))
+def test_a_docstring_gives_every_argument(name, function):
+    section = (inspect.getdoc(function) or "").partition("Parameters\n----------\n")[2]
+    given = {
+        word
+        for line in section.splitlines()
+        if line[:1].strip()
+        for word in re.findall(r"\w+", line)
+    }
+    assert set(inspect.signature(function).parameters) - {"self"} <= given

@@ -9,8 +9,29 @@ import bayesbandit
 
 # The package itself offers every public name, so only the commands come after it.
 LAYERS = [
-    *("errors", "numerics", "model", "models", "inference", "policies", "state", "agent"),
-    *("diagnostics", "live", "simulation", "envs", "offline", "__init__", "cli", "__main__"),
+    *(
+        "errors",
+        "numerics",
+        "tracing",
+        "model",
+        "models",
+        "inference",
+        "policies",
+        "state",
+        "agent",
+    ),
+    *(
+        "live",
+        "diagnostics",
+        "saving",
+        "bandit",
+        "simulation",
+        "envs",
+        "offline",
+        "__init__",
+        "cli",
+        "__main__",
+    ),
 ]
 
 
@@ -45,16 +66,8 @@ def upward_imports_of_the_package():
     ]
 
 
-KNOWN = "live/encoding.py imports bayesbandit"
-
-
-@pytest.mark.xfail(strict=True, reason=KNOWN)
 def test_each_layer_imports_only_from_earlier_ones():
     assert upward_imports_of_the_package() == []
-
-
-def test_no_other_import_goes_upward():
-    assert set(upward_imports_of_the_package()) <= {KNOWN}
 
 
 @pytest.mark.parametrize(

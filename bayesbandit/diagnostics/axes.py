@@ -5,57 +5,70 @@ feature, or each arm or feature must reach the reward through its own entry alon
 """
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from bayesbandit.diagnostics.predictive import Latents
-from bayesbandit.model.model import Model
-from bayesbandit.model.shapes import grown_shapes, shapes_of
-from bayesbandit.numerics.arrays import Array
-from bayesbandit.numerics.host import compiled
+from bayesbandit.model.model import Latents, Model
+from bayesbandit.model.structure import LOG_LIKELIHOOD, VALUE, ModelStructure
+from bayesbandit.tracing.graph import Key
+from bayesbandit.tracing.running import call
 
-PROBED = 8  # entries of an axis, spread over its length
+PROBED_ENTRIES = 8  # entries of an axis, spread over its length
 
 
-def meanings(model: Model, latents: Latents) -> dict[str, list[str | None]]:
+def roles(model: Model, latents: Latents) -> dict[str, list[str | None]]:
     """Return "arm", "feature" or None for each axis of each site, given some valid draws."""
-    shapes, program = shapes_of(model), model.program
-    found: dict[str, list[str | None]] = {name: [None] * len(x) for name, x in shapes.items()}
-    sizes = {"arm": model.n_arms if model.joint else None, "feature": program.n_features}
-    for meaning, size in sizes.items():
-        axes = [(k, i) for k, shape in shapes.items() for i, n in enumerate(shape) if n == size]
-        if size is None or not axes:
-            continue
-        grown = grown_shapes(model, meaning)
-        certain = [(k, i) for k, i in axes if grown.get(k, ())[i : i + 1] == (size + 1,)]
-        if size > 1 and (others := [x for x in axes if x not in certain and x[0] in latents]):
-            reached = _reached(model, latents, meaning, size)
-            certain += [(name, axis) for name, axis in others if _own(*reached[name], axis)]
-        for name, axis in certain:
-            found[name][axis] = found[name][axis] or meaning
+    sites = model.structure.sites
+    found = {name: list(site.axes) for name, site in sites.items()}
+    for role, size in {
+        "arm": model.n_arms * model.structure.sees_index,
+        "feature": model.n_features or 0,
+    }.items():
+        axes = [
+            (k, i)
+            for k in latents
+            for i, n in enumerate(sites[k].shape)
+            if n == size > 1 and not found[k][i]
+        ]
+        if axes:
+            entries, depends = _dependence(model, latents, role, size)
+            for name, axis in axes:
+                found[name][axis] = role if _is_one_to_one(entries, depends[name], axis) else None
+    for name, site in sites.items():
+        if site.own:
+            found[name].insert(site.arm_axis or 0, "arm")
     return found
 
 
-def _reached(
-    model: Model, latents: Latents, meaning: str, size: int
-) -> dict[str, tuple[Array, Array]]:
+def _dependence(
+    model: Model, latents: Latents, role: str, size: int
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Return some arms or features, and for each the entries of a latent that a row depends on."""
-    entries = np.unique(np.linspace(0, size - 1, PROBED).astype(int))
-    point = {name: x[..., 0] if model.joint else x[0, ..., 0] for name, x in latents.items()}
+    entries = np.unique(np.linspace(0, size - 1, PROBED_ENTRIES).astype(int))
+    arms, context = (
+        (entries, None)
+        if role == "arm"
+        else (0 * entries, 1.0 * (np.arange(size)[:, None] == entries)[..., None])
+    )
+    point = model.take({name: x[..., :1] for name, x in latents.items()}, arms)
+    gradients = model.select(arms).evaluate(_gradients, point, context=context, reward=1.0)
+    depends = (
+        np.broadcast_to(
+            np.moveaxis(np.asarray(x)[..., 0], -1, 0) != 0, (len(entries), *x.shape[:-2])
+        )
+        for x in gradients
+    )
+    return entries, dict(zip(model.structure.priors, depends, strict=True))
 
-    def outputs(point: Latents, entry: Array, model: Model) -> Array:
-        if meaning == "arm":
-            trace = model.trace(point, entry)
-        else:
-            trace = model.trace(point, jnp.int32(0), jax.nn.one_hot(entry, size))
-        return trace.value.sum() + trace.log_likelihood(jnp.ones(1)).sum()
 
-    arguments = point, entries, model
-    slopes = compiled(jax.vmap(jax.grad(outputs), (None, 0, None)), *arguments)(*arguments)
-    return {name: (entries, x != 0) for name, x in slopes.items()}
+def _gradients(structure: ModelStructure, inputs: dict[Key, jax.Array]) -> dict[Key, jax.Array]:
+    point = {("latent", name): inputs["latent", name] for name in structure.priors}
+    gradients = jax.grad(lambda x: sum(call(structure.graph, (VALUE, LOG_LIKELIHOOD), inputs | x)))(
+        point
+    )
+    return {key: gradients[key] for key in point}
 
 
-def _own(entries: Array, reached: Array, axis: int) -> bool:
-    along = np.moveaxis(reached, axis + 1, 1)
-    along = along.reshape(*along.shape[:2], -1).any(-1)
-    return np.array_equal(along, entries[:, None] == np.arange(along.shape[1]))
+def _is_one_to_one(entries: np.ndarray, depends: np.ndarray, axis: int) -> bool:
+    along = np.moveaxis(depends, axis + 1, 1)
+    used = along.reshape(*along.shape[:2], -1).any(-1)
+    return np.array_equal(used, entries[:, None] == np.arange(along.shape[1]))

@@ -7,7 +7,7 @@ import numpy as np
 from bayesbandit.diagnostics import predictive, text
 from bayesbandit.diagnostics.findings import Finding
 from bayesbandit.diagnostics.observations import by_arm
-from bayesbandit.diagnostics.subject import Subject
+from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.random import NumpyRandom
@@ -17,9 +17,9 @@ POSTERIOR_DRAWS = 100  # a median to within an eighth of the posterior's sd
 REPLICATES = 500
 MIN_REWARDS = 5  # the mean of fewer says more of the likelihood's tails than of the prior
 TAIL, MIN_IN_TAIL = 0.025, 20  # the draws from which a tail is extended
-LIGHTEST_TAIL = 0.15  # the Pareto index that a normal distribution shows there
+MIN_TAIL_INDEX = 0.15  # the Pareto index that a normal distribution shows there
 # Nearer than this many sd is no conflict, so a flat prior has none with a rate near its edge.
-FAR = 4.0
+MIN_DISTANCE = 4.0
 ONE_SD = 0.841  # the normal quantile
 # The chances of a false alarm, for all arms together. Values decide, so they get the most.
 VALUE_LEVEL, REWARD_LEVEL, LATENT_LEVEL = 0.01, 0.005, 0.001
@@ -29,8 +29,8 @@ REMEDY = (
 )
 
 
-def surprise(draws: Array, seen: Array) -> Array:
-    """Return two-sided p-values of `seen` (m,) among `draws` (n, m), or 1 where it is not far out.
+def surprise(draws: Array, observed: Array) -> Array:
+    """Return two-sided p-values of `observed` (m,) among `draws` (n, m), or 1 if not far out.
 
     Beyond the draws the tail is taken to be Pareto's, which is heavier than most. With the index
     estimated from j draws as k, a log excess above x has the chance (1 + x / (j k))^-j.
@@ -38,15 +38,15 @@ def surprise(draws: Array, seen: Array) -> Array:
     n, ordered = len(draws), np.sort(draws, axis=0)
     median, j = ordered[n // 2], max(MIN_IN_TAIL, int(TAIL * n))
     with np.errstate(all="ignore"):
-        side = np.where(seen > median, ordered - median, median - ordered[::-1])
-        distance, start = abs(seen - median), side[-j - 1]
-        k = np.maximum(np.log(side[-j:] / start).mean(0), LIGHTEST_TAIL)
+        side = np.where(observed > median, ordered - median, median - ordered[::-1])
+        distance, start = abs(observed - median), side[-j - 1]
+        k = np.maximum(np.log(side[-j:] / start).mean(0), MIN_TAIL_INDEX)
         p = 2 * j / n * (1 + np.log(distance / start) / (j * k)) ** -j
-        far = (distance > np.maximum(start, FAR * side[int(ONE_SD * n)])) & np.isfinite(p)
+        far = (distance > np.maximum(start, MIN_DISTANCE * side[int(ONE_SD * n)])) & np.isfinite(p)
     return np.where(far, p, 1.0)
 
 
-def discoveries(p: Array, level: float, tests: float) -> Array:
+def benjamini_hochberg(p: Array, level: float, tests: float) -> Array:
     """Return the positions that Benjamini and Hochberg's rule rejects, lowest first."""
     order = np.argsort(p, kind="stable")
     passed = np.flatnonzero(p[order] <= level * np.arange(1, len(p) + 1) / tests)
@@ -54,18 +54,20 @@ def discoveries(p: Array, level: float, tests: float) -> Array:
 
 
 def check(
-    subject: Subject, rows: Rows, context: Array | None, generator: np.random.Generator
+    snapshot: Snapshot, rows: Rows, context: Array | None, generator: np.random.Generator
 ) -> Iterator[Finding]:
     """Look for the mean rewards, then the values, then the latents, in the prior's far tails."""
-    for level, what, arms, draws, seen in _comparisons(subject, rows, context, generator):
+    for level, what, arms, draws, observed in _comparisons(snapshot, rows, context, generator):
         # A policy gives its rows to the highest of all arms, so those without any count too.
-        tests = max(len(seen), 1) * len(subject.offered) / max(len(np.unique(arms)), 1)
-        found = discoveries(surprise(draws, seen), level, len(seen) if -1 in arms else tests)
+        tests = max(len(observed), 1) * len(snapshot.arms.offered) / max(len(np.unique(arms)), 1)
+        found = benjamini_hochberg(
+            surprise(draws, observed), level, len(observed) if -1 in arms else tests
+        )
         if not len(found):
             continue
         i = found[0]
-        at, low, high = text.numbers(seen[i], *np.nanquantile(draws[:, i], [0.025, 0.975]))
-        labels = tuple(dict.fromkeys(subject.labels[arm] for arm in arms[found] if arm >= 0))
+        at, low, high = text.numbers(observed[i], *np.nanquantile(draws[:, i], [0.025, 0.975]))
+        labels = tuple(dict.fromkeys(snapshot.arms.labels[arm] for arm in arms[found] if arm >= 0))
         whose = f" of arm {labels[0]!r}" if labels else ""
         others = f" The same holds for {text.listed(labels[1:])}." if labels[1:] else ""
         message = (
@@ -77,13 +79,13 @@ def check(
 
 
 def _comparisons(
-    subject: Subject, rows: Rows, context: Array | None, generator: np.random.Generator
+    snapshot: Snapshot, rows: Rows, context: Array | None, generator: np.random.Generator
 ) -> Iterator[tuple[float, list[str], Array, Array, Array]]:
     """Give a level and, for m quantities, their names, arms (or -1), prior draws and estimates."""
-    model, posterior = subject.model, subject.state.posterior
-    assert model is not None and subject.support is not None
-    n = int(np.clip(BUDGET // predictive.size(model), MIN_DRAWS, MAX_DRAWS))
-    prior = predictive.draw(subject.prior, n, generator)
+    model, posterior = snapshot.model, snapshot.posterior
+    assert model is not None and snapshot.support is not None
+    n = int(np.clip(BUDGET // model.size, MIN_DRAWS, MAX_DRAWS))
+    prior = predictive.draw(snapshot.posterior.prior(), n, generator)
 
     # A prior too firm for the posterior to leave shows only in the rewards.
     arms, arm = np.unique(rows.arm, return_inverse=True)
@@ -92,27 +94,28 @@ def _comparisons(
         some = {name: x[..., :REPLICATES] for name, x in prior.items()}
         if (replicates := predictive.replicate(model, some, rows, generator)) is not None:
             sums = by_arm(arm, replicates, len(arms))
-            if subject.support.integer:  # ties would pass for the end of the distribution
+            if snapshot.support.integer:  # ties would pass for the end of the distribution
                 jittered = sums + generator.uniform(-0.5, 0.5, sums.shape)
                 sums = np.where(sums == sums.min(0), sums, jittered)
-            means, seen = (
+            means, observed = (
                 (sums / counts)[:, enough],
                 (np.bincount(arm, rows.reward) / counts)[enough],
             )
-            yield REWARD_LEVEL, ["the mean reward"] * len(seen), arms[enough], means, seen
+            yield REWARD_LEVEL, ["the mean reward"] * len(observed), arms[enough], means, observed
 
-    tried = subject.offered[posterior.count[subject.offered, 0] > 0]
+    tried = snapshot.arms.offered[posterior.count[snapshot.arms.offered, 0] > 0]
     rng = NumpyRandom(generator)
-    before = subject.prior.values(context, rng).draw(n)[:, tried, 0]
+    before = snapshot.posterior.prior().values(context, rng).draw(n)[:, tried, 0]
     after = np.median(posterior.values(context, rng).draw(POSTERIOR_DRAWS)[:, tried, 0], axis=0)
     yield VALUE_LEVEL, ["the value"] * len(tried), tried, before, after
 
     names, owners, columns, medians = [], [], [], []
     for name, x in predictive.draw(posterior, POSTERIOR_DRAWS, generator).items():
-        copies = ... if model.joint else tried
-        medians.append(np.median(x[copies], axis=-1).ravel())
-        columns.append(prior[name][copies].reshape(-1, n))
+        own = model.structure.sites[name].own
+        part = tried if own else ...
+        medians.append(np.median(x[part], axis=-1).ravel())
+        columns.append(prior[name][part].reshape(-1, n))
         names += [f"the latent {name!r}"] * len(medians[-1])
-        each = [-1] if model.joint else tried
+        each = tried if own else [-1]
         owners.append(np.repeat(each, len(medians[-1]) // max(len(each), 1)))
     yield LATENT_LEVEL, names, np.hstack(owners), np.vstack(columns).T, np.hstack(medians)

@@ -1,4 +1,4 @@
-"""Do the rewards bend with a feature in a way that the model does not follow?"""
+"""Do the rewards curve with a feature in a way that the model does not follow?"""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesbandit.diagnostics import text
 from bayesbandit.diagnostics.findings import Finding
-from bayesbandit.diagnostics.subject import Subject
+from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array
 
@@ -15,12 +15,12 @@ REMEDY = "Add the feature's square to the context, or cut it into categories."
 
 
 def numeric(context: Array) -> Array:
-    """Return the features that take more than two values, as no others can bend."""
+    """Return the features that take more than two values, as no others can show curvature."""
     low, high = context.min(1, keepdims=True), context.max(1, keepdims=True)
     return np.flatnonzero(((low < context) & (context < high)).any(1))
 
 
-def check(subject: Subject, rows: Rows, replicates: Array, features: Array) -> Iterator[Finding]:
+def check(snapshot: Snapshot, rows: Rows, replicates: Array, features: Array) -> Iterator[Finding]:
     """Correlate each arm's residuals with each feature's distance from its median."""
     assert rows.context is not None
     rewards, arms = np.vstack([rows.reward, replicates]), np.unique(rows.arm)
@@ -32,15 +32,15 @@ def check(subject: Subject, rows: Rows, replicates: Array, features: Array) -> I
         distance -= distance.mean(1, keepdims=True)
         residual -= residual.mean(1, keepdims=True)
         with np.errstate(all="ignore"):
-            # Scaled by the residuals' own size, so that a wrong spread does not pass for a bend.
+            # Scaled by the residuals' own size, so that a wrong spread does not pass for a curve.
             scores[:, i] = abs(residual @ distance.T) / np.sqrt(residual**2 @ distance.T**2)
     scores[~np.isfinite(scores)] = 0
     highest = scores[0].max(1)
     worst = [i for i in np.argsort(-highest) if highest[i] > MARGIN * scores[1:].max()]
     if worst:
-        labels = tuple(subject.labels[arm] for arm in arms[worst])
+        labels = tuple(snapshot.arms.labels[arm] for arm in arms[worst])
         index = int(features[scores[0, worst[0]].argmax()])
-        name = subject.feature_names[index] if subject.feature_names else index
+        name = snapshot.features.names[index] if snapshot.features.names else index
         message = (
             f"The model misses a curve: for {text.listed(labels)} its errors depend on the "
             f"context, most of all on feature {name!r}."

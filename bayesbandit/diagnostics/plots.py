@@ -16,10 +16,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bayesbandit.diagnostics import predictive, summary, text
 from bayesbandit.diagnostics.history import replay
-from bayesbandit.diagnostics.misfit import LARGEST
+from bayesbandit.diagnostics.misfit import MAX_REWARD
 from bayesbandit.diagnostics.observations import Observations, by_arm, typical_context
-from bayesbandit.diagnostics.subject import Subject
 from bayesbandit.inference.values import Values
+from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array
 
@@ -33,7 +33,7 @@ CUT = 0.005  # the share of each tail that is left out of a density, which one d
 
 def plot(
     kind: str,
-    subject: Subject,
+    snapshot: Snapshot,
     rows: Rows | None,
     context: Array | None,
     generator: np.random.Generator,
@@ -41,33 +41,33 @@ def plot(
     """Return the figure of `Bandit.plot`."""
     if not (isinstance(kind, str) and kind in KINDS):
         raise ValueError(f"kind must be one of {', '.join(map(repr, KINDS))}, not {kind!r}.")
-    subject.require_model()
-    context = typical_context(subject, rows) if context is None else context
+    snapshot.require_model()
+    context = typical_context(snapshot, rows) if context is None else context
     with warnings.catch_warnings():
         # ArviZ's own use of xarray, which a user can do nothing about.
         warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")
         # Rewards of 0 and 1 under a model of other numbers are a misfit that should be drawn.
         warnings.filterwarnings("ignore", ".* look binary")
-        return KINDS[kind](Plots(subject, rows, context, generator))
+        return KINDS[kind](Plots(snapshot, rows, context, generator))
 
 
 @dataclass
 class Plots:
     """What the figures share. Arms are numbered by their place among those on offer."""
 
-    subject: Subject
+    snapshot: Snapshot
     rows: Rows | None
     context: Array | None
     generator: np.random.Generator
 
     @cached_property
     def posterior(self) -> Values:
-        return summary.values_of(self.subject, self.context, self.generator)
+        return summary.values_of(self.snapshot, self.context, self.generator)
 
     @cached_property
     def ranking(self) -> tuple[Array, Array]:
         """The arms by their chance of being best, then by expected loss, and each arm's chance."""
-        p_best, loss = summary.compare(self.subject, self.posterior)
+        p_best, loss = summary.compare(self.snapshot, self.posterior)
         return np.lexsort([loss, -p_best]), p_best
 
     def values(self) -> Figure:
@@ -88,7 +88,9 @@ class Plots:
     def prior(self) -> Figure:
         """Draw the prior and posterior densities of the leading arms' values."""
         top = self.ranking[0][:MAX_PANELS]
-        before = self.subject.prior.values(self.context, self.posterior.rng)
+        before = self.snapshot.posterior.prior().values(
+            self.context, self.posterior.rng, self.snapshot.arms.candidates
+        )
         draws = {
             name: _trimmed(self._draws(values, top))
             for name, values in (("prior", before), ("posterior", self.posterior))
@@ -109,18 +111,18 @@ class Plots:
         keys = [plt.Line2D([], [], color=colour) for colour in ("C7", "C0")]
         figure.legends.clear()  # ArviZ's own covers a panel
         figure.legend(keys, list(draws), loc="outside lower center", ncols=2, frameon=False)
-        some = f" for the {len(top)} leading arms" * (len(top) < len(self.subject.offered))
+        some = f" for the {len(top)} leading arms" * (len(top) < len(self.snapshot.arms.offered))
         return _titled(figure, f"Prior and posterior value{some}")
 
     def history(self) -> Figure:
         """Draw the chance of being best and the share of the observations, over time."""
-        rows, offered = self._require_rows(), self.subject.offered
-        seen, p_best, counts, complete = replay(self.subject, rows, self.context, self.generator)
+        rows, offered = self._require_rows(), self.snapshot.arms.offered
+        seen, p_best, counts, complete = replay(self.snapshot, rows, self.context, self.generator)
         shares = counts / counts.sum(1, keepdims=True)
         weight = p_best[-1] + p_best.mean(0) + shares[:, offered].mean(0)
         top = np.argsort(-weight, kind="stable")[:MAX_COLOURS]
         chances, bands, names = p_best[:, top].T, shares[:, offered[top]].T, self._names(top)
-        if len(top) < len(self.subject.labels):
+        if len(top) < len(self.snapshot.arms.labels):
             chances, bands = (np.vstack([x, 1 - x.sum(0)]) for x in (chances, bands))
             names.append("all other arms")
         colours = [f"C{i}" for i in range(len(top))] + ["0.8"]
@@ -145,19 +147,19 @@ class Plots:
 
     def predictive(self) -> Figure:
         """Draw the rewards against those that the posterior predicts for the same rows."""
-        subject, model = self.subject, self.subject.require_model()
-        rows = Observations.of(subject, self._require_rows()).sample
+        snapshot, model = self.snapshot, self.snapshot.require_model()
+        rows = Observations.of(snapshot, self._require_rows()).sample
         if not len(rows.arm):
             raise ValueError("The rows are sorted, or all of removed arms. Pass the whole log=.")
-        latents = predictive.draw(subject.state.posterior, REPLICATES, self.generator)
+        latents = predictive.draw(snapshot.posterior, REPLICATES, self.generator)
         replicates = predictive.replicate(model, latents, rows, self.generator)
-        if replicates is None or subject.support is None:
+        if replicates is None or snapshot.support is None:
             raise ValueError("The likelihood has no sampler. Give it a sample method.")
         rewards, title = np.vstack([rows.reward, replicates]), "Observed and predicted rewards"
-        ones = rewards.min() >= 0 and rewards.max() <= 1 and subject.support.integer
-        if subject.support.name == "Bernoulli" or ones:
+        ones = rewards.min() >= 0 and rewards.max() <= 1 and snapshot.support.integer
+        if snapshot.support.name == "Bernoulli" or ones:
             return self._rates(rows, replicates)
-        if few := subject.support.integer and np.ptp(rewards) <= MAX_BARS:
+        if few := snapshot.support.integer and np.ptp(rewards) <= MAX_BARS:
             rewards = rewards.astype(int)
         predicted, observed = {"reward": rewards[None, 1:]}, {"reward": rewards[0]}
         tree = from_dict({"posterior_predictive": predicted, "observed_data": observed})
@@ -179,11 +181,11 @@ class Plots:
 
     def _rates(self, rows: Rows, replicates: Array) -> Figure:
         """Rewards of 0 or 1 have no shape, so draw the busiest arms' rates."""
-        n_arms = len(self.subject.labels)
+        n_arms = len(self.snapshot.arms.labels)
         counts = np.bincount(rows.arm, rows.trials, n_arms)
         top = np.argsort(-counts, kind="stable")[: min(MAX_LINES, np.count_nonzero(counts))]
         rates = by_arm(rows.arm, np.vstack([rows.reward, replicates]), n_arms)[:, top] / counts[top]
-        names = self._names(self.subject.offered.searchsorted(top))
+        names = self._names(self.snapshot.arms.offered.searchsorted(top))
         forest, bars, heights = _forest(rates[1:], names, False)
         forest.scatter(rates[0], heights, marker="x", color="black", zorder=5)
         forest.set_xlabel("Mean reward: predicted 50% and 95% intervals, and × observed")
@@ -194,10 +196,7 @@ class Plots:
         return _titled(forest.figure, f"Observed and predicted rates{some}")
 
     def _strip(self, axes: Axes, top: Array) -> None:
-        low, median, high = (
-            self.subject.state.on_offer(self.posterior.quantile(q))[:, 0]
-            for q in summary.LEVELS.values()
-        )
+        low, median, high = (self.posterior.quantile(q)[:, 0] for q in summary.LEVELS.values())
         order = np.argsort(-median, kind="stable")
         ranks = np.arange(1, len(order) + 1)
         axes.fill_between(ranks, low[order], high[order], step="mid", color="0.85", linewidth=0)
@@ -211,10 +210,10 @@ class Plots:
 
     def _draws(self, values: Values, arms: Array) -> Array:
         n = min(DRAWS, values.rng.sample_size)
-        return np.vstack([x[:, arms] for x in summary.batches(self.subject, values, n)])
+        return np.vstack([x[:, arms] for x in summary.batches(self.snapshot, values, n)])
 
     def _names(self, arms: Array) -> list[str]:
-        labels = text.coordinates(self.subject.arms)
+        labels = text.coordinates(self.snapshot.arms.on_offer)
         return [text.short(labels[arm]) for arm in arms]
 
     def _require_rows(self) -> Rows:
@@ -283,7 +282,7 @@ def _pitch(places: Array) -> float:
 
 def _trimmed(draws: Array) -> Array:
     cut = int(CUT * len(draws))
-    return np.sort(draws, axis=0)[cut : len(draws) - cut].clip(-LARGEST, LARGEST)
+    return np.sort(draws, axis=0)[cut : len(draws) - cut].clip(-MAX_REWARD, MAX_REWARD)
 
 
 def _percent(chance: float) -> str:

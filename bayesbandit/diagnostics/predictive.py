@@ -1,48 +1,39 @@
 """Running a model on every pair of a draw and a row."""
 
-import math
-from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
+from typing import cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from scipy.special import expit
 
-from bayesbandit.inference.general.prior import is_sampled
-from bayesbandit.inference.posterior import Posterior
-from bayesbandit.model.model import Model
+from bayesbandit.inference.posterior import LivePosterior
+from bayesbandit.model.model import Latents, Model
 from bayesbandit.model.rows import Rows
-from bayesbandit.model.trace import Trace
+from bayesbandit.model.sampling import can_draw_rewards, draw_rewards
+from bayesbandit.model.structure import LOG_LIKELIHOOD
+from bayesbandit.model.trace import BERNOULLI, BINOMIAL
 from bayesbandit.numerics.arrays import Array
-from bayesbandit.numerics.host import float64_on_cpu
+from bayesbandit.numerics.compiling import call_on_host, compiled
 from bayesbandit.numerics.jax_random import as_key
 from bayesbandit.numerics.random import NumpyRandom
+from bayesbandit.tracing.graph import Key
 
-Latents = Mapping[str, Array]
-"""Draws of each site, with the draws on the last axis."""
-
-# Draws and rows are padded to multiples of these, so that a model is seldom compiled again.
+# Draws and rows are padded to multiples of these, so that a sampler is seldom compiled again.
 DRAWS_AT_ONCE, ROWS_AT_ONCE = 100, 512
-LARGEST_RATE = 1e18  # NumPy's Poisson sampler refuses more
-BERNOULLI = (dist.BernoulliProbs, dist.BernoulliLogits)
-BINOMIAL = (dist.BinomialProbs, dist.BinomialLogits)
+MAX_RATE = 1e18  # NumPy's Poisson sampler refuses more
 
 
-def draw(posterior: Posterior, n: int, generator: np.random.Generator) -> Latents:
+def draw(posterior: LivePosterior, n: int, generator: np.random.Generator) -> Latents:
     """Draw every latent site `n` times."""
     return posterior.latents(NumpyRandom(generator, n))
 
 
-def size(model: Model) -> int:
-    """Return how many numbers one draw of all latents and values holds."""
-    return model.copies * sum(map(math.prod, model.program.shapes.values())) + model.n_arms
-
-
 def log_likelihood(model: Model, latents: Latents, rows: Rows) -> Array:
     """Return the log density of each row's reward: (draws, rows)."""
-    return _at_pairs(_density, model, latents, rows, np.zeros(2, np.uint32))
+    return _at_pairs(model, (LOG_LIKELIHOOD,), latents, rows)[0]
 
 
 def replicate(
@@ -52,69 +43,63 @@ def replicate(
 
     Under a Bernoulli likelihood without `trials` it is the successes in the row's trials.
     """
-    key = NumpyRandom(generator).key_data()[0]
-    try:
-        parts = _at_pairs(_sample, model, latents, rows, key)
-    except NotImplementedError:
-        return None
-    if "rate" in parts:
-        return generator.poisson(np.fmin(parts["rate"], LARGEST_RATE)) * 1.0
-    if "probs" in parts:
-        chance = np.fmax(np.fmin(parts["probs"], 1), 0)
-        return generator.binomial(parts["tries"].astype(np.int64), chance) * 1.0
-    return parts["reward"]
-
-
-def _density(model: Model, trace: Trace, row: Rows, key: Array) -> Array:
-    return trace.log_likelihood(row.reward[None])
-
-
-def _sample(model: Model, trace: Trace, row: Rows, key: Array) -> dict[str, Array]:
-    fn = trace.likelihood
+    structure, key = model.structure, NumpyRandom(generator).key_data()[0]
+    kind, outputs = structure.likelihood.kind, structure.outputs("likelihood")
+    if kind not in (dist.Poisson, *BERNOULLI, *BINOMIAL):
+        return _sampled(model, latents, rows, key) if can_draw_rewards(model) else None
     # NumPy draws counts: JAX's samplers take seconds to compile, and round large rates.
-    if type(fn) is dist.Poisson:
-        return {"rate": fn.rate}
-    if type(fn) in BINOMIAL:
-        return {"probs": fn.probs, "tries": fn.total_count}
-    if type(fn) in BERNOULLI:
-        return {"probs": fn.probs, "tries": 1 if "trials" in model.program.takes else row.trials}
-    own = "sample" in vars(type(fn)) and type(fn) is not dist.MaskedDistribution
-    if not (own or is_sampled(fn)):
-        raise NotImplementedError
-    return {"reward": fn.sample(key)}
+    names = [name for _, name in cast(tuple[tuple[str, str], ...], outputs)]
+    found = dict(zip(names, _at_pairs(model, outputs, latents, rows), strict=True))
+    if kind is dist.Poisson:
+        return generator.poisson(np.fmin(found["rate"], MAX_RATE)) * 1.0
+    chance = found["probs"] if "probs" in found else expit(found["logits"])
+    tries = found.get("total_count", rows.trials if structure.counts_successes else 1)
+    return (
+        generator.binomial(np.asarray(tries).astype(np.int64), np.fmax(np.fmin(chance, 1), 0)) * 1.0
+    )
 
 
-def _at_pairs(
-    read: Callable[..., Any], model: Model, latents: Latents, rows: Rows, key: Array
-) -> Any:
-    """Return `read`'s numbers as arrays (draws, rows)."""
-    n_rows, n_draws = len(rows.arm), next(iter(latents.values())).shape[-1]
-    padded = np.arange(max(ROWS_AT_ONCE, 1 << (n_rows - 1).bit_length())) % n_rows
-    trials = np.broadcast_to(rows.trials, n_rows)
-    rows = Rows(rows.arm.astype(int), rows.reward, rows.context, trials, trials)[padded]
-    blocks = []
-    for start in range(0, n_draws, DRAWS_AT_ONCE):
-        numbers = start + np.arange(DRAWS_AT_ONCE)
-        some = {name: np.moveaxis(x, -1, 0)[numbers % n_draws] for name, x in latents.items()}
-        with float64_on_cpu():
-            block = _block(read, model, some, rows, key, numbers)
-        blocks.append(jax.tree.map(lambda x: np.asarray(x)[:, :n_rows].copy(), block))
-    return jax.tree.map(lambda *parts: np.vstack(parts)[:n_draws], *blocks)
+def _chunks(latents: Latents) -> Iterator[Latents]:
+    n = next(iter(latents.values())).shape[-1]
+    return (
+        {k: x[..., i : i + DRAWS_AT_ONCE] for k, x in latents.items()}
+        for i in range(0, n, DRAWS_AT_ONCE)
+    )
 
 
-@partial(jax.jit, static_argnums=0)
-def _block(
-    read: Callable[..., Any], model: Model, latents: Latents, rows: Rows, key: Array, numbers: Array
-) -> Any:
-    def at_row(latents: Latents, row: Rows, key: Array) -> Any:
-        own = latents if model.joint else {name: x[row.arm] for name, x in latents.items()}
-        trace = model.trace(own, row.arm, row.context, row.trials)
-        return jax.tree.map(
-            lambda x: jnp.asarray(x, float).reshape(()), read(model, trace, row, key)
+def _at_pairs(model: Model, outputs: tuple[Key, ...], latents: Latents, rows: Rows) -> list[Array]:
+    """Return some outputs as arrays (draws, rows)."""
+    results = []
+    for chunk in _chunks(latents):
+        shape = len(rows.arm), next(iter(chunk.values())).shape[-1]
+        results.append([np.broadcast_to(x, shape).T for x in model.at_rows(outputs, chunk, rows)])
+    return [np.vstack(parts) for parts in zip(*results, strict=True)]
+
+
+def _sampled(model: Model, latents: Latents, rows: Rows, key: Array) -> Array:
+    n_rows, results = len(rows.arm), []
+    rows = rows.filled()[np.arange(max(ROWS_AT_ONCE, 1 << (n_rows - 1).bit_length())) % n_rows]
+    context = None if rows.context is None else rows.context[..., None]
+    trials = np.asarray(rows.trials)[:, None]
+    for number, chunk in enumerate(_chunks(latents)):
+        n = next(iter(chunk.values())).shape[-1]
+        own = model.take(
+            {k: x[..., np.arange(DRAWS_AT_ONCE) % n] for k, x in chunk.items()}, rows.arm
         )
+        rewards = call_on_host(_rewards, model.select(rows.arm), own, context, trials, key, number)
+        results.append(rewards[:n_rows, :n].T)
+    return np.vstack(results)
 
-    def at_draw(one: tuple[Latents, Array]) -> Any:
-        own = jax.random.fold_in(as_key(key), one[1])
-        return jax.vmap(at_row, (None, -1, 0))(one[0], rows, jax.random.split(own, len(rows.arm)))
 
-    return jax.lax.map(at_draw, (latents, numbers))
+@compiled()
+def _rewards(
+    model: Model, latents: Latents, context: Array | None, trials: Array, key: Array, number: int
+) -> Array:
+    keys = jax.random.split(jax.random.fold_in(as_key(key), number), (model.n_arms, DRAWS_AT_ONCE))
+    return draw_rewards(
+        model,
+        latents,
+        jnp.moveaxis(jax.random.key_data(keys), -1, 0),
+        context=context,
+        trials=trials,
+    )

@@ -8,8 +8,8 @@ import pandas as pd
 
 from bayesbandit.diagnostics import predictive, text
 from bayesbandit.diagnostics.observations import typical_context
-from bayesbandit.diagnostics.subject import Subject
 from bayesbandit.diagnostics.summary import LEVELS
+from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array
 
@@ -38,19 +38,19 @@ class PriorCheck:
         At which they were drawn, (features,), or None.
     """
 
-    draws: dict[str, Array] = field(repr=False)
+    draws: dict[str, np.ndarray] = field(repr=False)
     context: Array | None
 
     @classmethod
-    def of(cls, subject: Subject, context: Array | None, generator: np.random.Generator) -> Self:
-        model, offered = subject.require_model(), subject.offered
-        context = typical_context(subject, None) if context is None else context
+    def of(cls, snapshot: Snapshot, context: Array | None, generator: np.random.Generator) -> Self:
+        model, offered = snapshot.require_model(), snapshot.arms.offered
+        context = typical_context(snapshot, None) if context is None else context
 
         def repeated(n: int) -> Array | None:
             return None if context is None else np.repeat(context, n, axis=1)
 
-        n = int(np.clip(BUDGET // predictive.size(model), MIN_DRAWS, MAX_DRAWS))
-        latents = predictive.draw(subject.prior, n, generator)
+        n = int(np.clip(BUDGET // model.size, MIN_DRAWS, MAX_DRAWS))
+        latents = predictive.draw(snapshot.posterior.prior(), n, generator)
         values = model.values(latents, repeated(n))[offered]
         picked = generator.permuted(values, axis=0)[:ARMS]
         draws = {"value": picked.ravel()}
@@ -86,7 +86,6 @@ class PriorCheck:
         if zeros := np.mean(self.draws.get("reward", 1) == 0):
             lines.append(f"{zeros:.1%} of the rewards are 0.")
         if self.context is not None:
-            lines.append(
-                f"This holds at the context {np.array2string(self.context, threshold=10)}."
-            )
+            context = np.array2string(np.asarray(self.context), threshold=10)
+            lines.append(f"This holds at the context {context}.")
         return "\n".join(lines)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from bayesbandit.diagnostics.subject import Subject
 from bayesbandit.inference.values import Values
+from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.random import NumpyRandom, defined
 
@@ -18,43 +18,42 @@ MAX_DRAWS, MIN_DRAWS, BUDGET = 20_000, 2_000, 20_000_000
 CELLS = 2**18  # values that are drawn at a time
 TAIL = 0.01  # the share of draws from which a tail's weight is judged
 # A tail as heavy as x^(-1/k) has no variance from this k on.
-HEAVIEST_TAIL = 0.5
+MAX_TAIL_INDEX = 0.5
 
 
 def draws_for(n_arms: int) -> int:
     return int(np.clip(BUDGET // n_arms, MIN_DRAWS, MAX_DRAWS))
 
 
-def values_of(subject: Subject, context: Array | None, generator: np.random.Generator) -> Values:
+def values_of(snapshot: Snapshot, context: Array | None, generator: np.random.Generator) -> Values:
     """Return the values at one context, with enough draws behind them for a report."""
-    rng = NumpyRandom(generator, sample_size=draws_for(len(subject.labels)))
-    return subject.state.posterior.values(context, rng)
+    rng = NumpyRandom(generator, sample_size=draws_for(snapshot.arms.n_offered))
+    return snapshot.posterior.values(context, rng, snapshot.arms.candidates)
 
 
-def batches(subject: Subject, values: Values, n: int) -> Iterator[Array]:
+def batches(snapshot: Snapshot, values: Values, n: int) -> Iterator[Array]:
     """Give `n` joint draws of the arms on offer, as arrays (some of n, arms)."""
-    step = max(1, CELLS // len(subject.labels))
+    step = max(1, CELLS // snapshot.arms.n_offered)
     for start in range(0, n, step):
-        yield defined(subject.state.on_offer(values.draw(min(step, n - start)))[..., 0])
+        yield defined(values.draw(min(step, n - start))[..., 0])
 
 
-def summarise(subject: Subject, values: Values) -> pd.DataFrame:
+def summarise(snapshot: Snapshot, values: Values) -> pd.DataFrame:
     """Return the table of `Bandit.summary`."""
-    state = subject.state
-    marginals = {"n": state.posterior.count, "mean": values.mean}
+    marginals = {"n": snapshot.posterior.count[snapshot.arms.offered], "mean": values.mean}
     table: dict[str, Array] = {}
-    if subject.model is not None:
-        table["p_best"], table["expected_loss"] = compare(subject, values)
+    if snapshot.model is not None:
+        table["p_best"], table["expected_loss"] = compare(snapshot, values)
         marginals |= {"sd": values.sd} | {name: values.quantile(q) for name, q in LEVELS.items()}
-    table |= {name: state.on_offer(column)[:, 0] for name, column in marginals.items()}
-    return pd.DataFrame(table, pd.Index(subject.arms, name="arm"), COLUMNS, dtype=float)
+    table |= {name: column[:, 0] for name, column in marginals.items()}
+    return pd.DataFrame(table, pd.Index(snapshot.arms.on_offer, name="arm"), COLUMNS, dtype=float)
 
 
-def compare(subject: Subject, values: Values) -> tuple[Array, Array]:
+def compare(snapshot: Snapshot, values: Values) -> tuple[Array, Array]:
     """Return each arm's chance of being best, and how far below the best it is expected to be."""
     n = values.rng.sample_size
-    wins, loss = np.zeros((2, len(subject.offered)))
-    for draws in batches(subject, values, n):
+    wins, loss = np.zeros((2, len(snapshot.arms.offered)))
+    for draws in batches(snapshot, values, n):
         best = draws.max(1, keepdims=True)
         tied = draws == best
         wins += (tied / tied.sum(1, keepdims=True)).sum(0)
@@ -62,22 +61,23 @@ def compare(subject: Subject, values: Values) -> tuple[Array, Array]:
     return wins / n, loss
 
 
-def unstable(subject: Subject, values: Values) -> Array:
+def unstable(snapshot: Snapshot, values: Values) -> Array:
     """Say for each arm on offer whether its value's tail is too heavy to trust a mean or an sd."""
-    state = subject.state
     if values.independent:
-        return ~np.isfinite(state.on_offer(values.sd)[:, 0])
-    draws = state.on_offer(values.sample)[..., 0]
+        return ~np.isfinite(values.sd[:, 0])
+    draws = values.sample[..., 0]
     with np.errstate(divide="ignore", invalid="ignore"):
         distance = np.sort(abs(draws - np.median(draws, axis=0)), axis=0)
         logs = np.log(distance[-int(TAIL * len(draws)) :])
         # Hill's estimate of k, on the tail's upper half: a value that is mostly near 0 but
         # bounded flattens out there. A value that is certain gives NaN, which compares as false.
-        heavy = np.minimum(*((part - part[0]).mean(0) for part in (logs, logs[len(logs) // 2 :])))
-    return (heavy >= HEAVIEST_TAIL) | ~np.isfinite(draws).all(0)
+        tail_index = np.minimum(
+            *((part - part[0]).mean(0) for part in (logs, logs[len(logs) // 2 :]))
+        )
+    return (tail_index >= MAX_TAIL_INDEX) | ~np.isfinite(draws).all(0)
 
 
-def should_stop(subject: Subject, values: Values, max_loss: float) -> bool:
+def should_stop(snapshot: Snapshot, values: Values, max_loss: float) -> bool:
     """Say whether settling on some arm is expected to cost at most `max_loss`."""
-    _, loss = compare(subject, values)
-    return bool(loss.min() <= max_loss and not unstable(subject, values).any())
+    _, loss = compare(snapshot, values)
+    return bool(loss.min() <= max_loss and not unstable(snapshot, values).any())

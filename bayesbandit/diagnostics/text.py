@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.arrays import Numeric
 
 NAMED = 3  # a longer list within a sentence is not read
 LONGEST = 28  # characters of a label that fit beside a plot
@@ -37,7 +37,7 @@ def listed(labels: Sequence[str | int]) -> str:
     return f"arm {names[0]}" if len(names) == 1 else f"arms {', '.join(names[:-1])} and {names[-1]}"
 
 
-def numbers(*values: Array) -> list[str]:
+def numbers(*values: Numeric) -> list[str]:
     """Write numbers with three digits, or with as many more as tell them apart."""
     finite = np.unique([value for value in values if np.isfinite(value)])
     digits = 3

@@ -2,15 +2,24 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
-from bayesbandit.inference.evidence import ArmPosterior, ByArm, Totals, by_lane, in_one_lane
-from bayesbandit.inference.posterior import Posterior
+from bayesbandit.inference.by_arm import ArmPosterior
+from bayesbandit.inference.route import Route
+from bayesbandit.inference.statistics import (
+    ByArm,
+    Saved,
+    Totals,
+    by_lane,
+    in_one_lane,
+    without_lane,
+)
 from bayesbandit.inference.values import Values
+from bayesbandit.model.model import Model
 from bayesbandit.model.rows import Rows
-from bayesbandit.numerics.arrays import Array, namespace, widen
+from bayesbandit.numerics.arrays import Array, Numeric, broadcast_runs, share
 from bayesbandit.numerics.random import Random
 from bayesbandit.numerics.settings import in_range
 
@@ -18,7 +27,7 @@ NO_POSTERIOR = "Average() has only a mean. For a posterior, use a model such as 
 
 
 @dataclass
-class Average:
+class Average(Route):
     """Estimate each arm's value without a model, for policies that need only a mean.
 
     Parameters
@@ -40,6 +49,9 @@ class Average:
     step_size: float | None = None
     initial: float = 0.0
 
+    route = "average"
+    has_uncertainty = False
+
     def __post_init__(self) -> None:
         self.initial = in_range("initial", self.initial, low=-math.inf)
         if self.step_size is not None:
@@ -47,12 +59,12 @@ class Average:
             if self.step_size == 0:
                 raise ValueError("A step_size of 0 never learns. Use None for the sample mean.")
 
-    def start(self, n_arms: int) -> Posterior:
-        """Return the estimate before any reward."""
+    def start(self, model: Model | None, capacity: int, rng: Random) -> "Estimate":
+        """Return the estimate of `capacity` arms before any reward."""
+        initial = np.full((capacity, 1), self.initial)
         if self.step_size is None:
-            return SampleMean(Totals.empty(n_arms), self.initial)
-        estimate = np.full((n_arms, 1), self.initial)
-        return ConstantStep(Totals.empty(n_arms), estimate, 1 - self.step_size)
+            return SampleMean(Totals.empty(capacity), initial)
+        return ConstantStep(Totals.empty(capacity), initial, initial, 1 - self.step_size)
 
 
 @dataclass(eq=False)
@@ -72,22 +84,30 @@ class PointValues(Values):
 class Estimate(ArmPosterior):
     """What both kinds of average share."""
 
-    evidence: Totals
-    route = "average"
+    statistics: Totals
+    initial: Array
+    columns: ClassVar[tuple[str, ...]] = ("initial",)
+    summarise = Totals.of
 
-    def latents(self, rng: Random, *shape: int) -> dict[str, Array]:
+    @property
+    def inference(self) -> Route:
+        return Average()
+
+    def describe(self) -> str:
+        return "It uses no model."
+
+    def latents(self, rng: Random, draws: int = 1, arms: Array | None = None) -> dict[str, Array]:
         raise ValueError(NO_POSTERIOR)
 
 
 class SampleMean(Estimate):
     """The mean of each arm's rewards."""
 
-    initial: float
-
-    def values(self, context: Array | None, rng: Random) -> Values:
-        tried = self.count > 0
-        mean = self.evidence.total / rng.xp.where(tried, self.count, 1)
-        return PointValues(rng, rng.xp.where(tried, mean, self.initial))
+    def arm_values(self, rng: Random) -> Values:
+        count = self.statistics.count
+        untried = count == 0
+        total = self.statistics.total + untried * self.initial
+        return PointValues(rng, total / (count + untried))
 
 
 class ConstantStep(Estimate):
@@ -95,14 +115,24 @@ class ConstantStep(Estimate):
 
     estimate: Array
     keep: float
+    columns = ("initial", "estimate")
 
-    def values(self, context: Array | None, rng: Random) -> Values:
+    @property
+    def is_scalar(self) -> bool:
+        return False
+
+    def arm_values(self, rng: Random) -> Values:
         return PointValues(rng, self.estimate)
 
-    def observe(self, rows: Rows, rng: Random) -> Self:
+    def update_lanes(self, rows: Rows, rng: Random) -> Self:
         return self._step(rows, by_lane(rows.arm, len(self.count)), later=0.0)
 
-    def learn(self, rows: Rows, rng: Random) -> Self:
+    def update_one(self, row: Rows, rng: Random) -> Self:
+        chosen = np.zeros(self.count.shape)
+        chosen[row.arm] = 1
+        return self._step(row, chosen.__mul__, later=0.0)
+
+    def update_batch(self, rows: Rows, rng: Random) -> Self:
         by_arm = in_one_lane(rows.arm, len(self.count))
         order = np.argsort(rows.arm, kind="stable")
         so_far = np.cumsum(np.broadcast_to(rows.count, order.shape)[order])
@@ -111,19 +141,25 @@ class ConstantStep(Estimate):
         later[order] = so_far[last] - so_far
         return self._step(rows, by_arm, later)
 
-    def _step(self, rows: Rows, by_arm: ByArm, later: Array) -> Self:
+    def _step(self, rows: Rows, by_arm: ByArm, later: Numeric) -> Self:
         """Take all steps at once; `later` counts the observations of a row's arm that follow it."""
         pull = (1 - self.keep**rows.count) * self.keep**later
-        target = rows.reward / namespace(rows.reward).where(rows.trials > 0, rows.trials, 1)
-        estimate = self.estimate * (1 - by_arm(pull)) + by_arm(pull * target)
-        return self.replace(estimate=estimate, evidence=self.evidence + Totals.of(rows, by_arm))
+        reward = share(rows.reward, rows.trials)
+        estimate = self.estimate * (1 - by_arm(pull)) + by_arm(pull * reward)
+        return self.replace(estimate=estimate, statistics=self.statistics + Totals.of(rows, by_arm))
 
     def merge(self, other: Self, base: Self, rng: Random) -> Self:
         raise ValueError("An Average with a step_size depends on order, so it cannot be merged.")
 
-    def inherit(self, old: Self, rng: Random) -> Self:
-        estimate = np.concatenate([old.estimate, self.estimate[len(old.estimate) :]])
-        return super().inherit(old, rng).replace(estimate=estimate)
+    def prior(self) -> Self:
+        return super().prior().replace(estimate=self.initial)
 
-    def widen(self, lanes: int, steps: int) -> Self:
-        return super().widen(lanes, steps).replace(estimate=widen(self.estimate, lanes))
+    def broadcast_runs(self, lanes: int, steps: int) -> Self:
+        estimate = broadcast_runs(self.estimate, lanes)
+        return super().broadcast_runs(lanes, steps).replace(estimate=estimate)
+
+    def saved(self) -> Saved:
+        return {**super().saved(), **without_lane(estimate=self.estimate)}
+
+    def restored(self, arrays: Saved) -> Self:
+        return super().restored(arrays).replace(estimate=arrays["estimate"][:, None])

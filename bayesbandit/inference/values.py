@@ -3,14 +3,14 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 
 from bayesbandit.numerics import special
-from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.arrays import Array, Numeric
 from bayesbandit.numerics.random import Random
+from bayesbandit.numerics.records import cached
 
 
 @dataclass(eq=False)
@@ -26,9 +26,15 @@ class Values(ABC):
 
     @abstractmethod
     def draw(self, *shape: int) -> Array:
-        """Draw all arms' values jointly, anew for each lane: (*shape, arms, lanes)."""
+        """Draw all arms' values jointly, anew for each lane: (*shape, arms, lanes).
 
-    @cached_property
+        Parameters
+        ----------
+        *shape
+            Leading axes, for more than one draw in each lane.
+        """
+
+    @cached
     def sample(self) -> Array:
         """Joint draws (sample_size, arms, lanes), the same at every use."""
         return self.draw(self.rng.sample_size)
@@ -41,19 +47,37 @@ class Values(ABC):
     def sd(self) -> Array:
         return self.sample.std(0)
 
-    def quantile(self, q: Array) -> Array:
-        """Return the value below which lies the share `q`: a number, or (lanes,)."""
+    def quantile(self, q: Numeric) -> Array:
+        """Return the value below which a share of each arm's posterior lies.
+
+        Parameters
+        ----------
+        q
+            The share: a number, or (lanes,).
+        """
         xp = self.rng.xp
         ordered = xp.sort(self.sample, axis=0)
         rank = xp.clip(xp.asarray(q * len(ordered)), 0, len(ordered) - 1).astype(xp.int32)
         return xp.take_along_axis(ordered, xp.broadcast_to(rank, (1, *ordered.shape[1:])), 0)[0]
 
     def cdf(self, x: Array) -> Array:
-        """Return the chance that each arm's value is at most `x` (arms or 1, lanes or 1)."""
+        """Return the chance that each arm's value is at most `x`.
+
+        Parameters
+        ----------
+        x
+            (arms or 1, lanes or 1)
+        """
         return (self.sample <= x).mean(0, dtype=self.rng.dtype)
 
     def excess(self, x: Array) -> tuple[Array, Array]:
-        """Return E[max(value - x, 0)] and the chance that value > x, for finite `x`."""
+        """Return E[max(value - x, 0)] and the chance that value > x.
+
+        Parameters
+        ----------
+        x
+            Finite numbers, (arms or 1, lanes or 1).
+        """
         over = self.rng.xp.maximum(self.sample - x, 0)
         return over.mean(0), (over > 0).mean(0, dtype=self.rng.dtype)
 
@@ -78,7 +102,7 @@ class BetaValues(Values):
         total = self.a + self.b
         return self.rng.xp.sqrt(self.mean * (self.b / total) / (total + 1))
 
-    def quantile(self, q: Array) -> Array:
+    def quantile(self, q: Numeric) -> Array:
         return special.beta_quantile(self.a, self.b, q)
 
     def cdf(self, x: Array) -> Array:
@@ -108,7 +132,7 @@ class GammaValues(Values):
     def sd(self) -> Array:
         return self.rng.xp.sqrt(self.a) / self.rate
 
-    def quantile(self, q: Array) -> Array:
+    def quantile(self, q: Numeric) -> Array:
         return special.gamma_quantile(self.a, q) / self.rate
 
     def cdf(self, x: Array) -> Array:
@@ -138,7 +162,7 @@ class InverseGammaValues(Values):
     def sd(self) -> Array:
         return self.mean * self.rng.xp.sqrt(_divide(self.rng, 1.0, self.a - 2))
 
-    def quantile(self, q: Array) -> Array:
+    def quantile(self, q: Numeric) -> Array:
         return _divide(self.rng, self.scale, special.gamma_quantile(self.a, 1 - q))
 
     def cdf(self, x: Array) -> Array:
@@ -168,7 +192,7 @@ class NormalValues(Values):
     def sd(self) -> Array:
         return self.scale
 
-    def quantile(self, q: Array) -> Array:
+    def quantile(self, q: Numeric) -> Array:
         return self.loc + self.scale * special.normal_quantile(self.rng.xp.asarray(q))
 
     def cdf(self, x: Array) -> Array:
@@ -204,7 +228,7 @@ class StudentValues(Values):
     def sd(self) -> Array:
         return self.scale * self.rng.xp.sqrt(_divide(self.rng, self.df, self.df - 2))
 
-    def quantile(self, q: Array) -> Array:
+    def quantile(self, q: Numeric) -> Array:
         return self.loc + self.scale * special.student_quantile(self.df, q)
 
     def cdf(self, x: Array) -> Array:
@@ -219,7 +243,7 @@ class StudentValues(Values):
         return (self.loc - x) * above + _divide(self.rng, spread, self.df - 1), above
 
 
-def _divide(rng: Random, top: Array, bottom: Array) -> Array:
+def _divide(rng: Random, top: Numeric, bottom: Array) -> Array:
     """Divide positive numbers, giving infinity where `bottom` is too small or not positive."""
     xp = rng.xp
     usable = bottom > top * xp.finfo(rng.dtype).tiny

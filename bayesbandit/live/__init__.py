@@ -1,1 +1,1 @@
-"""The stateful shell: labels, input checks and locking."""
+"""What a live bandit is made of: labels, checked input, snapshots and single steps."""

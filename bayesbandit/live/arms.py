@@ -1,33 +1,68 @@
 """Arms by label."""
 
 import copy
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from numbers import Integral
-from typing import Any, Self
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-Label = str | int
+from bayesbandit.numerics.arrays import appended
+from bayesbandit.numerics.records import cached
+
+Label: TypeAlias = str | int
+Settings: TypeAlias = Mapping[str, object]
+FEW = 64  # labels, which a dict looks up faster than pandas
 MAX_ARMS = 1_000_000  # one decision then takes tens of milliseconds
 SHOWN = 8  # labels in a message
 
 
-@dataclass(frozen=True)
-class Arms:
-    """Every arm that there has been, in order, with its own prior settings.
+@dataclass
+class _Table:
+    """Labels and settings that only grow, so that all versions of a bandit's arms can share them.
 
-    An arm's *index* is its place here and never changes. Its *position* counts only arms on offer.
+    `tip` holds its length, for the one version that may append next.
     """
 
-    labels: tuple[Label, ...]
-    settings: tuple[Mapping[str, Any], ...]
-    removed: frozenset[Label] = frozenset()
+    labels: list[Label]
+    settings: list[Settings]
+    index: dict[object, int]
+    tip: set[int]
+
+
+@dataclass(eq=False)
+class Arms:
+    """Every arm that there has been, in order, with its own prior settings. It never changes.
+
+    An arm's *index* is its place here. Its *position* counts only the arms on offer.
+
+    Attributes
+    ----------
+    candidates
+        The indices of the arms on offer, or None if that is all of them.
+    whole
+        Whether every label is an integer that NumPy can hold.
+    """
+
+    table: _Table
+    length: int
+    candidates: np.ndarray | None
+    whole: bool
 
     @classmethod
-    def parse(cls, arms: int | Iterable[Label] | Mapping[Label, Mapping[str, Any]]) -> Self:
+    def of(
+        cls, labels: Iterable[Label], settings: Iterable[Settings], removed: Iterable[Label] = ()
+    ) -> Self:
+        labels, gone = list(labels), set(removed)
+        index: dict[object, int] = {label: i for i, label in enumerate(labels)}
+        table = _Table(labels, list(settings), index, {len(labels)})
+        candidates = np.flatnonzero([label not in gone for label in labels]) if gone else None
+        return cls(table, len(labels), candidates, all(map(_is_whole, labels)))
+
+    @classmethod
+    def parse(cls, arms: int | Iterable[Label] | Mapping[Label, Settings]) -> Self:
         """Read a count, labels, or labels with their settings."""
         if isinstance(arms, Integral) and not isinstance(arms, bool):
             _check_count(int(arms))
@@ -40,42 +75,71 @@ class Arms:
             index = pd.Index(labels, dtype=object)
             raise ValueError(f"The arm {index[index.duplicated()][0]!r} is listed twice.")
         if not isinstance(arms, Mapping):
-            return cls(labels, ({},) * len(labels))
+            return cls.of(labels, [{}] * len(labels))
         for label, settings in arms.items():
             if not isinstance(settings, Mapping):
                 raise TypeError(f"The settings of {label!r} must be a dict, not {settings!r}.")
-        return cls(labels, tuple(copy.deepcopy(dict(own)) for own in arms.values()))
+        return cls.of(labels, (copy.deepcopy(dict(own)) for own in arms.values()))
 
-    @cached_property
-    def index(self) -> dict[Label, int]:
-        return {label: i for i, label in enumerate(self.labels)}
+    def __len__(self) -> int:
+        return self.length
 
-    @cached_property
-    def on_offer(self) -> tuple[Label, ...]:
-        return tuple(label for label in self.labels if label not in self.removed)
+    def __reduce__(self) -> tuple[object, ...]:
+        return Arms.of, (self.labels, self.settings, self.removed)
 
-    @cached_property
+    @cached
+    def labels(self) -> list[Label]:
+        return self.table.labels[: self.length]
+
+    @property
+    def settings(self) -> list[Settings]:
+        return self.table.settings[: self.length]
+
+    @property
+    def n_offered(self) -> int:
+        return self.length if self.candidates is None else len(self.candidates)
+
+    @cached
     def offered(self) -> np.ndarray:
         """The index of each arm on offer."""
-        return np.array([self.index[label] for label in self.on_offer], np.int32)
+        return np.arange(self.length) if self.candidates is None else self.candidates
 
-    @cached_property
-    def array(self) -> np.ndarray:
-        """The labels on offer, as integers or as Python objects."""
-        whole = all(type(label) is int and abs(label) < 2**63 for label in self.on_offer)
-        return np.array(self.on_offer, np.int64 if whole else object)
+    @cached
+    def on_offer(self) -> list[Label]:
+        return [self.table.labels[index] for index in self.offered.tolist()]
 
-    def find(self, label: Any) -> int:
+    @property
+    def removed(self) -> list[Label]:
+        return [self.labels[index] for index in np.setdiff1d(np.arange(self.length), self.offered)]
+
+    def is_offered(self, index: np.ndarray | int) -> np.ndarray:
+        """Say which of some indices are on offer."""
+        if self.candidates is None:
+            return np.ones(np.shape(index), bool)
+        return self.candidates.take(self.candidates.searchsorted(index), mode="clip") == index
+
+    def array(self, indices: np.ndarray) -> np.ndarray:
+        """Return the labels of some arms, as integers or as Python objects."""
+        labels, dtype = self.table.labels, np.int64 if self.whole else object
+        if indices.size < self.length:
+            return np.array([labels[i] for i in indices.flat], dtype).reshape(indices.shape)
+        return np.array(self.labels, dtype)[indices]
+
+    def get(self, label: object) -> int | None:
+        """Return the index of one arm, if there is such an arm."""
+        index = self.table.index.get(label)
+        return index if index is not None and index < self.length else None
+
+    def find(self, label: object) -> int:
         """Return the index of one arm, which may have been removed."""
-        try:
-            return self.index[label]
-        except (KeyError, TypeError):
-            shown = ", ".join(map(repr, self.on_offer[:SHOWN]))
-            more = ", ..." if len(self.on_offer) > SHOWN else ""
-            label = label.item() if isinstance(label, np.generic) else label
-            raise ValueError(f"There is no arm {label!r}. The arms are {shown}{more}.") from None
+        if isinstance(label, Hashable) and (index := self.get(label)) is not None:
+            return index
+        shown = ", ".join(map(repr, self.on_offer[:SHOWN]))
+        more = ", ..." if self.n_offered > SHOWN else ""
+        label = label.item() if isinstance(label, np.generic) else label
+        raise ValueError(f"There is no arm {label!r}. The arms are {shown}{more}.")
 
-    def find_all(self, labels: Any) -> np.ndarray:
+    def find_all(self, labels: object) -> np.ndarray:
         """Return the indices of many arms."""
         # A list goes in as objects, since NumPy would turn [1, "a"] into text.
         array = np.asarray(labels, None if hasattr(labels, "dtype") else object)
@@ -83,31 +147,52 @@ class Arms:
             raise ValueError(
                 f"arm must be one label or a flat list of them, not of shape {array.shape}."
             )
+        if len(array) <= FEW:
+            return np.array([self.find(label) for label in array.tolist()], np.intp)
         codes, distinct = pd.factorize(array, use_na_sentinel=False)
         return np.array([self.find(label) for label in distinct], np.intp)[codes]
 
-    def added(self, label: Label, settings: Mapping[str, Any]) -> Self:
+    def added(self, label: Label, settings: Settings) -> Self:
         """Append an arm, or bring back a removed one, with any changes to its settings."""
-        if label in self.removed:
-            own = list(self.settings)
-            own[self.index[label]] = {**own[self.index[label]], **settings}
-            return type(self)(self.labels, tuple(own), self.removed - {label})
-        if label in self.index:
-            raise ValueError(f"There is an arm {label!r} already.")
-        _check_count(len(self.labels) + 1)
-        return type(self)((*self.labels, label), (*self.settings, settings), self.removed)
+        table, length, candidates = self.table, self.length, self.candidates
+        if (index := self.get(label)) is not None:
+            if candidates is None or self.is_offered(index):
+                raise ValueError(f"There is an arm {label!r} already.")
+            if settings:
+                table = Arms.of(self.labels, self.settings).table
+                table.settings[index] = {**table.settings[index], **settings}
+            candidates = np.insert(candidates, candidates.searchsorted(index), index)
+            candidates = candidates if len(candidates) < length else None
+            return replace(self, table=table, candidates=candidates)
+        _check_count(length + 1)
+        try:
+            table.tip.remove(length)
+        except KeyError:  # a copy of the bandit, or a call that failed, has appended already
+            table = Arms.of(self.labels, self.settings).table
+            table.tip.clear()
+        table.labels.append(label)
+        table.settings.append(settings)
+        table.index[label] = length
+        table.tip.add(length + 1)
+        candidates = None if candidates is None else appended(candidates, np.array([length]))
+        return type(self)(table, length + 1, candidates, self.whole and _is_whole(label))
 
     def without(self, label: Label) -> Self:
         """Take an arm off offer."""
-        label = self.labels[self.find(label)]
-        if label in self.removed:
+        index = self.find(label)
+        label = self.table.labels[index]
+        if not self.is_offered(index):
             raise ValueError(f"The arm {label!r} has been removed already.")
-        if len(self.on_offer) == 1:
+        if self.n_offered == 1:
             raise ValueError(f"{label!r} is the last arm. Add another before removing it.")
-        return replace(self, removed=self.removed | {label})
+        return replace(self, candidates=self.offered[self.offered != index])
 
 
-def as_label(label: Any) -> Label:
+def _is_whole(label: Label) -> bool:
+    return type(label) is int and abs(label) < 2**63
+
+
+def as_label(label: object) -> Label:
     """Return a label as a plain str or int."""
     if isinstance(label, str):
         return str.__str__(label)

@@ -1,12 +1,13 @@
 """Many decisions at once, their masks and their probabilities."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, TypeAlias, TypeGuard
 
 import numpy as np
 
-from bayesbandit.live.arms import Arms
+from bayesbandit.inference.posterior import LivePosterior
+from bayesbandit.live.arms import Arms, Label
 from bayesbandit.live.inputs import Context, common_length
 from bayesbandit.numerics.random import NumpyRandom, defined
 from bayesbandit.numerics.settings import whole_number
@@ -18,37 +19,45 @@ DRAWS_OFTEN = 2_000  # behind `decide`, and each of many rows: a standard error 
 UNIFORM_SHARE = 0.005
 
 
+Among: TypeAlias = Label | Iterable[Label] | Iterable[Iterable[Label]]
+"""The labels that may be chosen: one collection, or one for each row."""
+
+
 class Decision(NamedTuple):
     """An arm and the probability with which it was drawn; arrays of both for many decisions."""
 
-    arm: Any
-    propensity: Any
+    arm: Label | np.ndarray
+    propensity: float | np.ndarray
 
 
 @dataclass
 class Request:
-    """Some decisions to make.
+    """Some decisions to make. Their work follows the candidates, not the number of all arms.
 
     Attributes
     ----------
     n
         How many, or None for a single one.
+    candidates
+        The indices of the arms that some decision may choose, or None for all on offer.
     context, mask
-        (features, n or 1) and (arms, n or 1), or None.
+        (features, n or 1) and (candidates, n), or None.
     """
 
     n: int | None
     context: np.ndarray | None
     mask: np.ndarray | None
+    candidates: np.ndarray | None
 
     @classmethod
-    def parse(cls, arms: Arms, context: Context, n: Any, among: Any) -> Self:
+    def parse(cls, arms: Arms, context: Context, n: int | None, among: Among | None) -> Self:
         if n is among is None:
-            return cls(context.rows, context.columns, None)
-        mask, sets = (None, None) if among is None else _mask(arms, among)
+            return cls(context.rows, context.columns, None, None)
+        candidates, mask = (None, None) if among is None else _candidates(arms, among)
         n = None if n is None else whole_number("n", n, low=0)
-        n = common_length({"n": n, "context": context.rows, "among": sets})
-        return cls(n, context.columns, mask)
+        masks = None if mask is None else mask.shape[1]
+        n = common_length({"n": n, "context": context.rows, "among": masks})
+        return cls(n, context.columns, mask, candidates)
 
     @property
     def size(self) -> int:
@@ -58,82 +67,97 @@ class Request:
     def situations(self) -> Self:
         """These decisions, or just one if they are all alike."""
         alike = all(x is None or x.shape[1] == 1 for x in (self.context, self.mask))
-        return type(self)(1, self.context, self.mask) if alike else self
+        return replace(self, n=1) if alike else self
+
+    def arms(self, state: State[LivePosterior]) -> np.ndarray:
+        """Return the indices of the candidates."""
+        chosen = state.offered if self.candidates is None else self.candidates
+        return np.arange(len(state.posterior.count)) if chosen is None else np.asarray(chosen)
 
     def parts(
-        self, lanes: int, generator: np.random.Generator
-    ) -> Iterator[tuple[NumpyRandom, Any, Any]]:
-        """Give the draws, the context and the mask for up to `lanes` decisions at a time."""
+        self, state: State[LivePosterior], generator: np.random.Generator, lanes: int | None = None
+    ) -> Iterator[tuple[NumpyRandom, np.ndarray | None, np.ndarray | None, np.ndarray | None]]:
+        """Give the draws, the context, the mask and the candidates for some decisions at a time."""
+        seen = self.arms(state) if state.policy.sees_only_candidates else state.posterior.count
+        lanes = lanes or max(1, CELLS // len(seen))
         for start in range(0, self.size, lanes):
             rows = slice(start, min(start + lanes, self.size))
-            cut = (
+            context, mask = (
                 x if x is None or x.shape[1] == 1 else x[:, rows] for x in (self.context, self.mask)
             )
-            yield (NumpyRandom(generator, rows.stop - start), *cut)  # type: ignore[misc]
+            yield NumpyRandom(generator, rows.stop - start), context, mask, self.candidates
 
 
-def _mask(arms: Arms, among: Any) -> tuple[np.ndarray, int | None]:
-    """Return which arms are allowed (arms, sets), and the number of sets if each row has one."""
-    sets = [among] if isinstance(among, str) or not np.iterable(among) else list(among)
-    per_row = bool(sets) and all(np.iterable(s) and not isinstance(s, str) for s in sets)
-    sets = [list(s) for s in sets] if per_row else [sets]
+def _is_collection(thing: object) -> TypeGuard[Iterable[object]]:
+    return not isinstance(thing, str) and np.iterable(thing)
+
+
+def _candidates(arms: Arms, among: Among) -> tuple[np.ndarray, np.ndarray | None]:
+    """Return the allowed arms on offer, and a mask (those, rows) if each row has its own."""
+    items = list(among) if _is_collection(among) else [among]
+    collections = [list(item) for item in items if _is_collection(item)]
+    per_row = 0 < len(collections) == len(items)
+    sets = collections if per_row else [items]
     labels = [label for allowed in sets for label in allowed]
-    if any(isinstance(label, bool | np.bool_) for label in labels):
+    if {bool, np.bool_} & set(map(type, labels)):
         raise ValueError("among takes the labels of the allowed arms, not booleans.")
-    mask = np.zeros((len(arms.labels), len(sets)), bool)
-    mask[arms.find_all(labels), np.repeat(np.arange(len(sets)), list(map(len, sets)))] = True
-    mask = mask[arms.offered]
+    index, row = arms.find_all(labels), np.repeat(np.arange(len(sets)), list(map(len, sets)))
+    offered = arms.is_offered(index)
+    candidates, position = np.unique(index[offered], return_inverse=True)
+    mask = np.zeros((len(candidates), len(sets)), bool)
+    mask[position, row[offered]] = True
     if not mask.any(0).all():
         where = f" in row {mask.any(0).argmin()}" if per_row else ""
         raise ValueError(f"among leaves no arm to choose{where}.")
-    return mask, len(sets) if per_row else None
+    return candidates, mask if per_row else None
 
 
-def _lanes(state: State) -> int:
-    return max(1, CELLS // len(state.posterior.count))
-
-
-def choose(state: State, request: Request, generator: np.random.Generator) -> np.ndarray:
-    """Return the position of an arm for each decision."""
-    choices = [state.choose(*part) for part in request.parts(_lanes(state), generator)]
+def choose(
+    state: State[LivePosterior], request: Request, generator: np.random.Generator
+) -> np.ndarray:
+    """Return the position among the candidates of each decision's arm."""
+    choices = [state.choose(*part) for part in request.parts(state, generator)]
     return np.concatenate([np.zeros(0, np.intp), *choices])
 
 
-def rank(state: State, request: Request, k: int, generator: np.random.Generator) -> np.ndarray:
+def rank(
+    state: State[LivePosterior], request: Request, k: int, generator: np.random.Generator
+) -> np.ndarray:
     """Return the positions (k, decisions) of the highest scores, with ties in random order."""
     ranks = [np.zeros((k, 0), np.intp)]
-    for rng, context, mask in request.parts(_lanes(state), generator):
-        scores = defined(state.scores(rng, context, mask))
+    for rng, *situation in request.parts(state, generator):
+        scores = defined(state.scores(rng, *situation))
         keys = np.broadcast_arrays(rng.uniform(len(scores)), -scores)
         ranks.append(np.lexsort(keys, axis=0)[:k])
     return np.hstack(ranks)
 
 
 def probabilities(
-    state: State, request: Request, n_arms: int, draws: int, generator: np.random.Generator
+    state: State[LivePosterior], request: Request, draws: int, generator: np.random.Generator
 ) -> tuple[np.ndarray, bool]:
-    """Return the chances (arms, decisions or 1), and whether they are estimates from `draws`."""
-    request, exact = request.situations, [np.zeros((n_arms, 0))]
-    for rng, context, mask in request.parts(_lanes(state), generator):
-        if (chances := state.probabilities(rng, context, mask)) is None:
+    """Return the chances (candidates, decisions or 1), and whether `draws` estimated them."""
+    request, n_arms, floor = request.situations, len(request.arms(state)), state.floor or 0
+    exact = [np.zeros((n_arms, 0))]
+    for rng, *situation in request.parts(state, generator):
+        if (chances := state.probabilities(rng, *situation)) is None:
             break
         exact.append(np.broadcast_to(defined(chances), (n_arms, rng.lanes)))
     else:
-        return np.hstack(exact), False
+        return _floored(np.hstack(exact), request.mask, floor), False
     bare, estimates = state.replace(floor=None), []
-    for _, context, mask in request.parts(1, generator):
-        choices = choose(bare, Request(draws, context, mask), generator)
+    for _, *situation in request.parts(state, generator, lanes=1):
+        choices = choose(bare, Request(draws, *situation), generator)
         estimates.append(np.bincount(choices, minlength=n_arms) / draws)
-    return _floored(np.column_stack(estimates), request.mask, state.floor or 0), True
+    return _floored(np.column_stack(estimates), request.mask, floor), True
 
 
 def decide(
-    state: State, request: Request, n_arms: int, generator: np.random.Generator
+    state: State[LivePosterior], request: Request, generator: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a position for each decision, and the probability with which it was drawn."""
-    chances, estimated = probabilities(state, request, n_arms, DRAWS_OFTEN, generator)
+    chances, estimated = probabilities(state, request, DRAWS_OFTEN, generator)
     if estimated and not state.floor:
-        allowed = n_arms if request.mask is None else request.mask.sum(0)
+        allowed = len(chances) if request.mask is None else request.mask.sum(0)
         chances = _floored(chances, request.mask, UNIFORM_SHARE / allowed)
     ends = chances.cumsum(0)
     point = generator.random(request.size) * ends[-1]
@@ -144,6 +168,6 @@ def decide(
     return position, chances[position, np.arange(request.size)]
 
 
-def _floored(chances: np.ndarray, mask: np.ndarray | None, floor: Any) -> np.ndarray:
+def _floored(chances: np.ndarray, mask: np.ndarray | None, floor: np.ndarray | float) -> np.ndarray:
     least = floor * (np.ones((len(chances), 1)) if mask is None else mask)
     return least + (1 - least.sum(0)) * chances

@@ -1,44 +1,59 @@
 """From the arguments of `update` to checked rows."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
-from bayesbandit.live.arms import Arms
+from bayesbandit.live.arms import MAX_ARMS
 from bayesbandit.live.inputs import LARGEST, LARGEST_COUNT, Context, common_length, numbers
-from bayesbandit.live.rules import Rules
+from bayesbandit.live.snapshot import Snapshot
+from bayesbandit.model.model import Model
 from bayesbandit.model.rows import Rows
 from bayesbandit.model.support import Support
+from bayesbandit.numerics.arrays import Array
 
+Log: TypeAlias = Mapping[str, ArrayLike] | pd.DataFrame
+"""The arguments of `update` by name, or a table with such columns."""
+
+LOG_COLUMNS = ("arm", "reward", "context", "trials", "weight")
 # Types whose checks need no NumPy call.
 LABELS = frozenset({str, int, np.str_, np.int64, np.int32})
 NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
 
 
-def plain_row(arms: Arms, rules: Rules, arm: Any, reward: Any) -> tuple[int, float] | None:
-    """Return an arm's index and a reward if they are one good row; `read_rows` judges the rest."""
-    index = arms.index.get(arm) if type(arm) in LABELS else None
-    if index is None or type(reward) not in NUMBERS:
+def plain_row(
+    now: Snapshot, arm: object, reward: object, context: np.ndarray | None
+) -> Rows | None:
+    """Return a row of Python numbers if these are one good row; `read_rows` judges the rest."""
+    index = now.arms.table.index.get(arm, MAX_ARMS) if type(arm) in LABELS else MAX_ARMS
+    if index >= now.arms.length or type(reward) not in NUMBERS:
         return None
-    reward = float(reward) if type(reward) is not int or abs(reward) <= LARGEST else np.inf
-    if abs(reward) <= LARGEST and (rules.support is None or rules.support.holds_one(reward, index)):
-        return index, reward
+    try:
+        number = float(reward)  # type: ignore[arg-type]
+    except OverflowError:
+        return None
+    if abs(number) <= LARGEST and (now.model is None or now.model.support.holds_one(number, index)):
+        return Rows(index, number, context)  # type: ignore[arg-type]
     return None
 
 
 def read_rows(
-    arms: Arms, rules: Rules, arm: Any, reward: Any, context: Context, trials: Any, weight: Any
+    now: Snapshot,
+    arm: object,
+    reward: object,
+    context: Context,
+    trials: object,
+    weight: object,
 ) -> Rows:
     """Check some rows, where one label or number serves them all. Rows that count 0 are dropped."""
-    if trials is weight is context.rows is None and (row := plain_row(arms, rules, arm, reward)):
-        return Rows(np.array(row[:1]), np.array(row[1:]), context.columns)
-    one_arm = isinstance(arm, str) or not np.iterable(arm)
-    given = {
-        "arm": np.asarray(arms.find(np.asarray(arm, object).item()))
-        if one_arm
-        else arms.find_all(arm),
-        "reward": numbers("reward", reward),
-    }
+    if isinstance(arm, str) or not np.iterable(arm):
+        index = np.asarray(now.arms.find(np.asarray(arm, object).item()))
+    else:
+        index = now.arms.find_all(arm)
+    given = {"arm": index, "reward": numbers("reward", reward)}
     for name, count in (("trials", trials), ("weight", weight)):
         if count is not None:
             given[name] = numbers(name, count, 0, LARGEST_COUNT)
@@ -50,15 +65,15 @@ def read_rows(
     lengths = {name: len(array) if array.ndim else None for name, array in given.items()}
     n = common_length(lengths | {"context": context.rows})
     n = 1 if n is None else n
-    columns = context.columns
-    rows = Rows(
-        context=None if columns is None else np.broadcast_to(columns, (len(columns), n)),
-        **{name: np.broadcast_to(array, n) for name, array in given.items()},
-    )
+    columns = {name: np.broadcast_to(array, n) for name, array in given.items()}
+    if context.columns is not None:
+        columns["context"] = np.broadcast_to(context.columns, (len(context.columns), n))
+    rows = Rows(**columns)
     if trials is not None:
-        rows = _with_trials(rows, rules)
-    elif rules.support is not None:
-        check_rewards(rows, rules.support)
+        _check_trials(rows, now.model)
+    if now.support is not None:
+        check_rewards(rows, now.support)
+    now.check_indices(context, rows.arm)
     counted = np.asarray(rows.count) > 0
     return rows if counted.all() else rows[counted]
 
@@ -68,35 +83,51 @@ def check_rewards(rows: Rows, support: Support) -> None:
     possible = support.holds(rows.reward, rows.arm, rows.trials)
     if not possible.all():
         row = possible.argmin()
-        allowed = support.describe(rows.arm[row], np.broadcast_to(rows.trials, possible.shape)[row])
+        trials = np.broadcast_to(rows.trials, possible.shape)[row]
+        allowed = support.describe(int(rows.arm[row]), trials)
         raise ValueError(
             f"The reward in row {row} is {rows.reward[row]:.12g}, outside the model's support "
             f"({allowed})."
         )
 
 
-def _with_trials(rows: Rows, rules: Rules) -> Rows:
-    support = rules.support
-    _refuse((rows.trials == 0) & (rows.reward != 0), rows, "A reward needs at least some trials.")
-    if support is None:
-        return rows
-    if support.integer and (support.per_trial or rules.splits_trials):
-        _refuse(rows.trials != np.floor(rows.trials), rows, "This model needs a whole number.")
-    if not rules.splits_trials:
-        advice = "The model has no `trials` argument; use weight= for a repeated row."
-        _refuse((rows.trials != 1) & (not rules.takes_trials), rows, advice)
-        check_rewards(rows, support)
-        return rows
-    check_rewards(rows, Support(support.name, support.lower, support.upper, True, per_trial=True))
-    # Each row becomes one of failures and one of successes.
-    repeats = np.stack([rows.trials - rows.reward, rows.reward]) * rows.weight
-    twice = rows[np.repeat(np.arange(len(rows.arm)), 2)]
-    return Rows(
-        twice.arm, np.tile([0.0, 1.0], len(rows.arm)), twice.context, 1.0, repeats.T.ravel()
-    )
+def _check_trials(rows: Rows, model: Model | None) -> None:
+    trials = np.asarray(rows.trials)
+
+    def refuse(bad: Array, advice: str) -> None:
+        if bad.any():
+            row = bad.argmax()
+            raise ValueError(f"Row {row} has trials={trials[row]:.12g}. {advice}")
+
+    refuse((trials == 0) & (rows.reward != 0), "A reward needs at least some trials.")
+    if model is None:
+        return
+    if model.support.integer and model.support.per_trial:
+        refuse(trials != np.floor(trials), "This model needs a whole number.")
+    if not ("trials" in model.structure.takes or model.structure.counts_successes):
+        refuse(trials != 1, "The model has no `trials` argument; use weight= for a repeated row.")
 
 
-def _refuse(bad: np.ndarray, rows: Rows, advice: str) -> None:
-    if bad.any():
-        row = bad.argmax()
-        raise ValueError(f"Row {row} has trials={rows.trials[row]:.12g}. {advice}")
+def read_log(now: Snapshot, log: Log) -> Rows:
+    """Check a log as `update` would."""
+    features: list[str] = []
+    if isinstance(log, Mapping):
+        names = list(log)
+        if unknown := [name for name in names if name not in LOG_COLUMNS]:
+            raise ValueError(f"log has {unknown[0]!r}. It may have {', '.join(LOG_COLUMNS)}.")
+    elif hasattr(log, "columns"):
+        names = list(log.columns)
+        features = [] if "context" in names else list(now.features.names or ())
+    else:
+        raise TypeError(f"log must be a dict or a DataFrame, not a {type(log).__name__}.")
+    if missing := [name for name in ("arm", "reward", *features) if name not in names]:
+        raise ValueError(f"log lacks {missing[0]!r}. It has {names}.")
+    # A feature that is named "weight" or "trials" says nothing of how much its row counts.
+    given = {name: log[name] for name in LOG_COLUMNS if name in names and name not in features}
+    context = log[features] if features else given.get("context")  # type: ignore[index]
+    checked, _ = now.features.read(context)
+    trials, weight = given.get("trials"), given.get("weight")
+    rows = read_rows(now, log["arm"], log["reward"], checked, trials, weight)
+    if not len(rows.arm):
+        raise ValueError("log has no rows. Leave it out to use the most recent ones.")
+    return rows.filled()

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayesbandit.numerics.settings import whole_number
 
@@ -14,7 +16,7 @@ LARGEST_COUNT = 1e18
 MAX_FEATURES = 4095  # with an intercept, as many weights as a regression may have
 
 
-def numbers(name: str, given: Any, low: float = -LARGEST, high: float = LARGEST) -> np.ndarray:
+def numbers(name: str, given: object, low: float = -LARGEST, high: float = LARGEST) -> np.ndarray:
     """Return finite float64 numbers in a range, or raise naming the first row that has another."""
     try:
         array = np.asarray(given)
@@ -48,6 +50,10 @@ def common_length(lengths: Mapping[str, int | None]) -> int | None:
         listed = ", ".join(f"{name} has {length}" for name, length in given.items())
         raise ValueError(f"The arguments must have the same number of rows, but {listed}.")
     return next(iter(given.values()), None)
+
+
+ContextLike: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | pd.Series | pd.DataFrame
+"""One row of features or many, by position or by name."""
 
 
 class Context(NamedTuple):
@@ -85,7 +91,7 @@ class Features:
         names = _distinct(n_features)
         return cls(whole_number("n_features", len(names), high=MAX_FEATURES), names)
 
-    def read(self, given: Any) -> tuple[Context, Self]:
+    def read(self, given: object) -> tuple[Context, Self]:
         """Check a context. Return it, and these features with any names that it brought."""
         if self.count is None:
             if given is not None:
@@ -117,14 +123,14 @@ class Features:
         return [place[name] for name in known]
 
 
-def _names_of(given: Any) -> tuple[str, ...] | None:
+def _names_of(given: object) -> tuple[str, ...] | None:
     """Return the feature names of a table, a labelled row or a dict."""
     if hasattr(given, "columns"):
         return _distinct(given.columns)
     return _distinct(given.keys()) if hasattr(given, "keys") else None
 
 
-def _distinct(names: Iterable[Any]) -> tuple[str, ...]:
+def _distinct(names: Iterable[object]) -> tuple[str, ...]:
     listed = tuple(map(str, names))
     if len(set(listed)) < len(listed):
         raise ValueError(f"The features must have different names, not {list(listed)}.")

@@ -1,125 +1,178 @@
 """A bandit at one moment. Each change makes a new snapshot, so it happens whole or not at all."""
 
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
-import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
-from bayesbandit.diagnostics.subject import Subject
-from bayesbandit.inference.conjugate.readout import family_of
-from bayesbandit.live.arms import Arms
+from bayesbandit.inference import choice
+from bayesbandit.inference.average import NO_POSTERIOR
+from bayesbandit.inference.choice import Start
+from bayesbandit.inference.conjugate.linear import MAX_WEIGHTS
+from bayesbandit.inference.posterior import LivePosterior
+from bayesbandit.live.arms import Arms, Label
 from bayesbandit.live.inputs import Context, Features
-from bayesbandit.live.rules import Recipe, Rules, apply, examine
+from bayesbandit.live.spec import Spec
 from bayesbandit.live.window import Window
-from bayesbandit.model.indices import check_context
+from bayesbandit.model.building import check_settings
+from bayesbandit.model.model import Model
 from bayesbandit.model.rows import Rows
+from bayesbandit.model.support import Support
 from bayesbandit.numerics.random import Random
+from bayesbandit.policies.policy import Memory, Policy
 from bayesbandit.state import State
 
 COUNT_ROUNDING = 1 - 1e-9  # fractional weights need not add up to the same last digit
+# Spare rows cost a fit as much as real ones, so a table that is full grows by no more than this.
+GROWTH = 1.5
 
 
 class Snapshot(NamedTuple):
-    """Everything of a bandit but its random stream. `version` counts what it has learned from."""
+    """Everything of a bandit but its random stream. `Average` has no model.
 
-    recipe: Recipe
+    Attributes
+    ----------
+    reason, capacity
+        Why the route was taken, and how many arms it was given room for.
+    version
+        How many changes it has learned from.
+    """
+
+    spec: Spec
     arms: Arms
     features: Features
-    rules: Rules
-    state: State
+    model: Model | None
+    reason: str
+    capacity: int
+    state: State[LivePosterior]
     window: Window = Window()
     version: int = 0
 
     @classmethod
-    def start(cls, recipe: Recipe, arms: Arms, features: Features, rng: Random) -> "Snapshot":
+    def start(
+        cls,
+        spec: Spec,
+        arms: Arms,
+        features: Features,
+        model: Model | None,
+        start: Start,
+        capacity: int,
+    ) -> "Snapshot":
         """Return a bandit before any reward."""
-        rules = apply(
-            examine(recipe, arms, features.count), len(arms.labels), recipe.inference, rng
-        )
-        return cls.under(rules, recipe, arms, features)
+        spec.policy.check(start.prior)
+        policy = spec.policy.prepare(start.prior, features.count)
+        memory = policy.init(len(arms), features.count)
+        state = State(start.prior, policy, memory, np.zeros(1), spec.decay, spec.floor)
+        return cls(spec, arms, features, model, start.reason, capacity, state).offering(arms)
 
-    @classmethod
-    def under(cls, rules: Rules, recipe: Recipe, arms: Arms, features: Features) -> "Snapshot":
-        """Return a bandit before any reward, whose model has been read already."""
-        state = State.start(rules.prior, recipe.policy, features.count, recipe.decay)
-        return cls(recipe, arms, features, rules, state.replace(floor=recipe.floor)).offering(arms)
+    @property
+    def posterior(self) -> LivePosterior:
+        return self.state.posterior
 
-    def offering(self, arms: Arms) -> "Snapshot":
-        """Change which of the same arms are on offer."""
-        floor, n_arms = self.recipe.floor, len(arms.on_offer)
-        if floor is not None and floor * n_arms > 1:
-            raise ValueError(f"A floor of {floor:g} for each of {n_arms} arms adds up to over 1.")
-        state = self.state.replace(offered=arms.offered if arms.removed else None)
+    @property
+    def support(self) -> Support | None:
+        return None if self.model is None else self.model.support
+
+    def require_model(self) -> Model:
+        """Return the model, or raise for `Average`."""
+        if self.model is None:
+            raise ValueError(NO_POSTERIOR)
+        return self.model
+
+    def check_indices(self, context: Context, arms: ArrayLike | None) -> None:
+        """Raise if the model takes an index from the context that is out of range for some arms."""
+        if self.model is None or not self.model.structure.indexes_by_context:
+            return
+        model = self.model if arms is None else self.model.select(np.unique(arms))
+        if context.columns is None or context.rows == 0 or model.n_arms == 0:
+            return
+        distinct = model.select(np.unique(model.exchangeable_arms))
+        faults = distinct.index_faults(context.columns).any(0)
+        if faults.any():
+            row = int(faults.argmax())
+            shown = np.array2string(context.columns[:, row], threshold=10)
+            raise ValueError(
+                f"The model takes an index from the context that is out of range in row {row}, "
+                f"{shown}. Codes count from 0, and a missing one needs a code of its own."
+            )
+
+    def updated(self, state: State[LivePosterior], rows: Rows) -> "Snapshot":
+        """Take the state that some rows have led to."""
+        return Snapshot(*self[:-3], state, self.window.plus(rows), self.version + 1)
+
+    def offering(self, arms: Arms, state: State[LivePosterior] | None = None) -> "Snapshot":
+        """Change which arms are on offer."""
+        floor = self.spec.floor
+        if floor is not None and floor * arms.n_offered > 1:
+            raise ValueError(
+                f"A floor of {floor:g} for each of {arms.n_offered} arms adds up to over 1."
+            )
+        state = (state or self.state).replace(offered=arms.candidates)
         return self._replace(arms=arms, state=state)
 
-    def read(self, context: Any) -> tuple[Context, Features]:
-        """Check a context. Return it, and the features with any names that it brought."""
-        checked, features = self.features.read(context)
-        if self.rules.indexes_by_context and checked.rows != 0:
-            check_context(self.rules.model, checked.columns)  # type: ignore[arg-type]
-        return checked, features
+    def with_arm(self, label: Label, settings: Mapping[str, object], rng: Random) -> "Snapshot":
+        """Append an arm, or bring back a removed one, with any changes to its settings."""
+        arms, model = self.arms.added(label, settings), None
+        arm, is_new = arms.find(label), len(arms) > len(self.arms)
+        if not (is_new or settings):
+            return self.offering(arms)
+        if self.model and (model := self.model.with_arm(arm, arms.table.settings[arm])):
+            if model.arm_settings or model.structure.sees_index:
+                check_settings(model.select(slice(arm, arm + 1)))
+        elif self.model or settings:
+            return self._rebuilt(arms, self.spec.read(arms, self.features.count, self.model), rng)
+        if not is_new or (posterior := self.posterior.with_arm(model, rng)) is None:
+            return self._rebuilt(arms, model, rng)
+        policy = self.state.policy
+        if type(policy).prepare is not Policy.prepare:
+            policy = self.spec.policy.prepare(posterior.prior(), self.features.count)
+        memory = self._memory_for(policy, len(arms))
+        state = self.state.replace(posterior=posterior, policy=policy, memory=memory)
+        return self._replace(model=model, version=self.version + 1).offering(arms, state)
 
-    def taught(self, rows: Rows, features: Features, rng: Random) -> "Snapshot":
-        """Learn from checked rows."""
-        state, window = self.state.learn(rows, rng), self.window.plus(rows)
-        return Snapshot(
-            self.recipe, self.arms, features, self.rules, state, window, self.version + 1
-        )
-
-    def grown(self, arms: Arms, rng: Random) -> "Snapshot":
-        """Carry what has been learned over to more arms, or to new settings."""
-        fresh, old = Snapshot.start(self.recipe, arms, self.features, rng), self.state
-        new = fresh.state
-        kinds = [type(family_of(state.posterior)) for state in (old, new)]
-        if "conjugate" in (old.posterior.route, new.posterior.route) and kinds[0] is not kinds[1]:
+    def _rebuilt(self, arms: Arms, model: Model | None, rng: Random) -> "Snapshot":
+        """Start from a new prior, and carry what has been learned over to it."""
+        assert model is not None and self.model is not None, "Average takes any arm as it is"
+        capacity = self.capacity if len(arms) <= self.capacity else int(GROWTH * len(arms))
+        # What particles have learned does not fit a closed form, even if the model now has one.
+        route = choice.asked_for(self.spec.inference)
+        start = choice.start(model, route, capacity, rng, exact=not self.posterior.inference.refits)
+        if type(start.prior) is not type(self.posterior):
             raise ValueError(
                 "With this arm the model is of another family, which cannot use the statistics "
-                "kept so far. Build a new bandit and update it from the log."
+                f"kept so far. So is a regression of over {MAX_WEIGHTS:,} weights, with those of "
+                "removed arms. Build a new bandit and update it from the log."
             )
-        state = new.replace(
-            posterior=new.posterior.inherit(family_of(old.posterior), rng),
-            memory=new.policy.inherit(new.memory, old.memory),
-            seen=old.seen,
+        fresh = Snapshot.start(self.spec, arms, self.features, model, start, capacity)
+        state = fresh.state.replace(
+            posterior=start.prior.inherit(self.posterior, model, self.model, rng),
+            memory=self._memory_for(fresh.state.policy, len(arms)),
+            seen=self.state.seen,
         )
         return fresh._replace(state=state, window=self.window, version=self.version + 1)
+
+    def _memory_for(self, policy: Policy, n_arms: int) -> Memory:
+        fresh = policy.init(n_arms, self.features.count)
+        return None if fresh is None else policy.inherit(fresh, self.state.memory)
 
     def merged(self, other: "Snapshot", base: "Snapshot", rng: Random) -> "Snapshot":
         """Add what `other` has learned since `base`."""
         for name, snapshot in (("other", other), ("base", base)):
             self._check_mergeable(name, snapshot)
-        mine, theirs, common = self.state, other.state, base.state
-        if (theirs.posterior.count < common.posterior.count * COUNT_ROUNDING).any():
+        if (other.posterior.count < base.posterior.count * COUNT_ROUNDING).any():
             raise ValueError("base has observations that other lacks, so it is not its ancestor.")
-        state = mine.replace(
-            posterior=mine.posterior.merge(theirs.posterior, common.posterior, rng),
-            seen=mine.seen + theirs.seen - common.seen,
+        state = self.state.replace(
+            posterior=self.posterior.merge(other.posterior, base.posterior, rng),
+            seen=self.state.seen + other.state.seen - base.state.seen,
         )
-        window, news, recent = (
-            self.window,
-            other.window.total - base.window.total,
-            other.window.rows(),
-        )
+        window, recent = self.window, other.window.rows()
+        news = other.window.total - base.window.total
         if news > 0 and recent is not None:
             window = window.plus(recent[-news:], news)
         features = self.features if self.features.names else other.features
-        return self._replace(
-            state=state, window=window, features=features, version=self.version + 1
-        )
-
-    def subject(self) -> Subject:
-        """Return what diagnostics look at."""
-        rules = self.rules
-        return Subject(
-            state=self.state,
-            prior=rules.prior,
-            model=rules.model,
-            observed=rules.observed,
-            support=rules.support,
-            labels=self.arms.labels,
-            offered=self.arms.offered,
-            feature_names=self.features.names,
-            recent=self.window.rows,
-        )
+        version = self.version + 1
+        return self._replace(state=state, window=window, features=features, version=version)
 
     def _check_mergeable(self, name: str, other: "Snapshot") -> None:
         if other.state.decay is not None or self.state.decay is not None:
@@ -132,13 +185,10 @@ class Snapshot(NamedTuple):
                 raise ValueError(f"{policy} depends on the order of rewards and cannot be merged.")
         if other.arms.labels != self.arms.labels:
             raise ValueError(f"{name} has other arms. Add the same arms, in order, to all three.")
-        names = {self.features.names, other.features.names} - {None}
-        if len(names) > 1:
+        if len({self.features.names, other.features.names} - {None}) > 1:
             raise ValueError(f"{name} has other features, or has them in another order.")
-        models: list[Any] = [jax.tree.flatten(now.rules.model) for now in (self, other)]
-        (mine, program), (theirs, their_program) = models
-        if program != their_program or not all(map(np.array_equal, mine, theirs)):
+        mine, theirs = self.model, other.model
+        if mine is not theirs and not (mine and theirs and mine.same_as(theirs)):
             raise ValueError(f"{name} has another model or other prior settings.")
-        kinds = {(type(now.state.posterior), now.state.posterior.route) for now in (self, other)}
-        if len(kinds) > 1:
+        if len({(type(now.posterior), type(now.posterior.inference)) for now in (self, other)}) > 1:
             raise ValueError(f"{name} is on another route, or is another kind of average.")

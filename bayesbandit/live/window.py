@@ -1,13 +1,15 @@
 """The most recent rows, kept for checks of the model."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from bayesbandit.model.rows import Rows
 
-KEPT = 2000  # enough to see a misfit, and few enough for a predictive draw of each
+WINDOW_ROWS = 2000  # enough to see a misfit, and few enough for a predictive draw of each
+
+Chain: TypeAlias = "tuple[Rows, Chain] | None"
 
 
 class Window(NamedTuple):
@@ -16,38 +18,32 @@ class Window(NamedTuple):
     Attributes
     ----------
     filling, full
-        Each is None or (newest batch, the rest). `filling` becomes `full` when it has `KEPT` rows.
+        Each is None or (newest batch, the rest). `filling` becomes `full` at `WINDOW_ROWS` rows.
     held, total
         The rows in `filling`, and the rows ever added.
     """
 
-    filling: Any = None
-    full: Any = None
+    filling: Chain = None
+    full: Chain = None
     held: int = 0
     total: int = 0
 
     def plus(self, rows: Rows, total: int | None = None) -> "Window":
         """Add a copy of a batch, which may be the end of `total` rows."""
-        n = len(rows.arm)
-        chain = (rows if n <= KEPT else rows[-KEPT:]).each(np.ndarray.copy), self.filling
+        n = 1 if type(rows.arm) is int else len(rows.arm)
+        if type(rows.arm) is not int or rows.context is not None:
+            recent = rows if n <= WINDOW_ROWS else rows[-WINDOW_ROWS:]
+            rows = recent.each(np.ndarray.copy)  # type: ignore[arg-type]
+        chain = rows, self.filling
         total = self.total + (n if total is None else total)
-        if self.held + n < KEPT:
+        if self.held + n < WINDOW_ROWS:
             return Window(chain, self.full, self.held + n, total)
         return Window(None, chain, 0, total)
 
     def rows(self) -> Rows | None:
-        """Return up to `KEPT` rows, oldest first, with trials and a weight for each."""
+        """Return up to `WINDOW_ROWS` rows, oldest first, with trials and a weight for each."""
         batches = list(self._batches())[::-1]
-        if not batches:
-            return None
-
-        def column(name: str) -> np.ndarray:
-            return np.concatenate([np.full(len(b.arm), getattr(b, name)) for b in batches])
-
-        contexts = [b.context for b in batches if b.context is not None]
-        context = np.hstack(contexts) if contexts else None
-        rows = Rows(column("arm"), column("reward"), context, column("trials"), column("weight"))
-        return rows[-KEPT:]
+        return Rows.joined(batches)[-WINDOW_ROWS:] if batches else None
 
     def _batches(self) -> Iterator[Rows]:
         for chain in (self.filling, self.full):
@@ -55,7 +51,7 @@ class Window(NamedTuple):
                 batch, chain = chain
                 yield batch
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return restored, (self.rows(), self.total)  # a long chain would overflow pickle's stack
 
 

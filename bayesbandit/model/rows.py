@@ -1,15 +1,21 @@
-"""Observations as the posteriors receive them."""
+"""The one schema of observations."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
 
-from bayesbandit.numerics.arrays import Array, Record
+from bayesbandit.numerics.arrays import Array, Numeric, namespace
+from bayesbandit.numerics.records import Record
+
+COLUMNS = ("arm", "reward", "context", "trials", "weight", "arm_context", "sd", "time")
+"""In the order of the fields. They are also the names in a saved file."""
 
 
 class Rows(Record):
-    """Checked observations, with the rows on the last axis.
+    """Checked observations as they were given, with the rows on the last axis.
+
+    A single live row may hold Python numbers in place of arrays.
 
     Attributes
     ----------
@@ -17,30 +23,41 @@ class Rows(Record):
         Integers from 0, (rows,).
     reward
         (rows,)
-    context
-        (features, rows), or None for a model without one.
+    context, arm_context
+        The features of the request and of the chosen arm in it: (features, rows), or None.
     trials, weight
         Each row's size and its number of repeats: (rows,), or one number for all rows.
+    sd, time
+        The spread of the rewards that a row summarises, and when it was seen: (rows,), or None.
+        A model is given neither.
     """
 
     arm: Array
     reward: Array
     context: Array | None = None
-    trials: Array = 1.0
-    weight: Array = 1.0
+    trials: Numeric = 1.0
+    weight: Numeric = 1.0
+    arm_context: Array | None = None
+    sd: Array | None = None
+    time: Array | None = None
 
     @property
     def count(self) -> Array:
-        """How many observations each row stands for."""
-        return self.weight * self.trials
+        """How many observations each row stands for: one number for all, unless `filled`."""
+        return self.weight * self.trials  # type: ignore[return-value]
 
     @property
     def total(self) -> float:
         """How many observations all the rows stand for."""
         count = self.count
-        return count.sum() if getattr(count, "ndim", 0) else count * len(self.arm)
+        return float(count.sum() if getattr(count, "ndim", 0) else count * len(self.arm))
 
-    def __getitem__(self, index: Array) -> Self:
+    @property
+    def columns(self) -> dict[str, Array]:
+        """The columns that it has."""
+        return {name: x for name in COLUMNS if (x := getattr(self, name)) is not None}
+
+    def __getitem__(self, index: Array | slice) -> Self:
         """Take some rows, by a slice, a mask or their numbers."""
         if isinstance(index, slice) or index.dtype == bool:
             return self.each(lambda column: column[..., index])
@@ -48,15 +65,50 @@ class Rows(Record):
         return self.each(lambda column: column.T.take(index, axis=0).T)
 
     def each(self, function: Callable[[Array], Array]) -> Self:
-        """Apply a function to every field that has an axis of rows."""
-        fields = self.arm, self.reward, self.context, self.trials, self.weight
-        return type(self)(*[function(x) if getattr(x, "ndim", 0) else x for x in fields])
+        """Apply a function to every column that has an axis of rows."""
+        fields = {k: function(x) if getattr(x, "ndim", 0) else x for k, x in vars(self).items()}
+        return type(self)(**fields)
+
+    def filled(self) -> Self:
+        """Give every row its own trials and weight, and make a single row's numbers arrays."""
+        xp = namespace(self.arm)
+        arm = xp.atleast_1d(self.arm)
+        reward, trials, weight = (
+            x if np.ndim(x) else xp.full(arm.shape, x)
+            for x in (self.reward, self.trials, self.weight)
+        )
+        return self.replace(arm=arm, reward=reward, trials=trials, weight=weight)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """Put rows one after the other. Where some lack an optional column, it is NaN for them."""
+        tables: list[Mapping[str, Array]] = [part.filled().columns for part in parts]
+        like, xp = {k: x for table in tables for k, x in table.items()}, namespace(parts[0].arm)
+
+        def column(table: Mapping[str, Array], name: str) -> Array:
+            if name in table:
+                return table[name]
+            return xp.full(like[name].shape[:-1] + table["arm"].shape, np.nan)
+
+        return cls(**{name: xp.concatenate([column(t, name) for t in tables], -1) for name in like})
+
+    def as_bernoulli(self) -> Self:
+        """Turn each count of successes into a row of failures and one of successes."""
+        if np.all(self.trials == 1):
+            return self
+        rows = self.filled()
+        failures, successes = (rows.trials - rows.reward) * rows.weight, rows.reward * rows.weight
+        repeats = np.stack([failures, successes], -1).ravel()
+        twice = rows[np.repeat(np.arange(len(rows.arm)), 2)]
+        outcomes = np.tile([0.0, 1.0], len(rows.arm))
+        split = twice.replace(reward=outcomes, trials=np.ones(len(repeats)), weight=repeats)
+        return split[repeats > 0]
 
     def by_arm(self) -> Iterator[Self]:
         """Give the rows of each arm that has any, in their order."""
         # NumPy sorts small integers in linear time.
         order = np.argsort(self.arm.astype(np.min_scalar_type(self.arm.max())), kind="stable")
-        ends = np.cumsum(np.bincount(self.arm))
+        counts = np.bincount(self.arm)
         # `take` would copy a scattered array anew for every arm.
         packed = self.each(lambda column: np.ascontiguousarray(column.T).T)
-        return (packed[index] for index in np.split(order, ends[:-1]) if len(index))
+        return (packed[index] for index in np.split(order, np.cumsum(counts[counts > 0])[:-1]))

@@ -1,24 +1,47 @@
 """Sorting a model's arguments into data, shared settings and per-arm settings."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpyro.primitives import Messenger
 
 from bayesbandit.errors import ModelError
+from bayesbandit.model.captured import ModelFunction
 
 DATA = ("reward", "context", "trials", "arm", "n_arms")
+MISSING = inspect.Parameter.empty
+
+same_setting = cast(Callable[[object, object], bool], np.array_equal)
+"""Whether two settings are equal. They may be arrays, or anything else."""
+
+
+class Arguments(NamedTuple):
+    """A model's arguments.
+
+    Attributes
+    ----------
+    takes
+        The data that it asks for.
+    shared, stacked
+        The settings that are the same for all arms, and the others with a first axis of arms.
+    defaults
+        For each setting that some arm has given, what a new arm gets without it, or `MISSING`.
+    """
+
+    takes: frozenset[str]
+    shared: dict[str, object]
+    stacked: dict[str, np.ndarray]
+    defaults: dict[str, object]
 
 
 def sort_arguments(
-    function: Callable[..., Any], prior: Mapping[str, Any], by_arm: Sequence[Mapping[str, Any]]
-) -> tuple[frozenset[str], dict[str, Any], dict[str, np.ndarray]]:
-    """Return the data that `function` takes, its shared settings, and the others stacked by arm."""
-    while isinstance(function, Messenger):  # a handler that is used as a decorator
-        function = function.fn
-    parameters = inspect.signature(function).parameters.values()
+    function: ModelFunction, prior: Mapping[str, object], by_arm: Sequence[Mapping[str, object]]
+) -> Arguments:
+    """Say where each of a function's arguments comes from."""
+    parameters = inspect.signature(_without_handlers(function)).parameters.values()
     named = {p.name: p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
     if "reward" not in named:
         raise ModelError("The model needs an argument named `reward`, passed on as obs=reward.")
@@ -32,28 +55,38 @@ def sort_arguments(
             raise ModelError(f"The model has no prior setting {name!r}. {offer}")
 
     defaults = {name: named[name].default for name in known}
-    shared = {k: v for k, v in (defaults | dict(prior)).items() if v is not inspect.Parameter.empty}
+    shared = {k: v for k, v in (defaults | dict(prior)).items() if v is not MISSING}
     if missing := [name for name in known if name not in shared and name not in own]:
         example = ", ".join(f"{name!r}: ..." for name in missing)
         raise ModelError(f"The model needs {' and '.join(missing)}. Pass prior={{{example}}}.")
 
-    stacked = {}
+    stacked, agreed = {}, {}
     for name in own:
         if name not in shared and not all(name in settings for settings in by_arm):
             raise ModelError(
                 f"The setting {name!r} is given for some arms only. Give it for every arm."
             )
         values = [settings[name] if name in settings else shared[name] for settings in by_arm]
-        shared.pop(name, None)
-        # A setting that all copies agree on can stay a plain Python value.
-        if "arm" not in takes and all(np.array_equal(value, values[0]) for value in values):
-            shared[name] = values[0]
+        # A setting that all independent arms agree on can stay a plain Python value.
+        if "arm" not in takes and all(same_setting(value, values[0]) for value in values):
+            agreed[name] = values[0]
         else:
             stacked[name] = _stack(name, values)
-    return frozenset(takes), {k: _frozen(v) for k, v in shared.items()}, stacked
+    for_all = {k: _frozen(v) for k, v in (shared | agreed).items() if k not in stacked}
+    for_new = {k: _frozen(shared[k]) if k in shared else MISSING for k in own}
+    return Arguments(takes, for_all, stacked, for_new)
 
 
-def _numbers(value: Any) -> np.ndarray | None:
+def _without_handlers(function: ModelFunction) -> ModelFunction:
+    if isinstance(function, Messenger):
+        return _without_handlers(function.fn)
+    if isinstance(function, functools.partial):
+        bare = _without_handlers(function.func)
+        return functools.partial(bare, *function.args, **function.keywords)
+    return function
+
+
+def as_numbers(value: object) -> np.ndarray | None:
     """Copy `value` into an array of numbers, if it is one."""
     try:
         array = np.array(value)
@@ -64,8 +97,8 @@ def _numbers(value: Any) -> np.ndarray | None:
     return array if array.dtype.kind in "biu" else None
 
 
-def _stack(name: str, values: list[Any]) -> np.ndarray:
-    array = _numbers(values)
+def _stack(name: str, values: list[object]) -> np.ndarray:
+    array = as_numbers(values)
     if array is None:
         raise ModelError(
             f"The per-arm setting {name!r} must be a number, or an array of one shape, for every "
@@ -74,9 +107,10 @@ def _stack(name: str, values: list[Any]) -> np.ndarray:
     return array
 
 
-def _frozen(value: Any) -> Any:
+def _frozen(value: object) -> object:
     """Copy a list or an array, so that later changes by the caller do not reach the model."""
     if isinstance(value, list) or hasattr(value, "__array__"):
-        array = _numbers(value)
-        return value if array is None else array if array.ndim else array.item()
+        array = as_numbers(value)
+        if array is not None:
+            return array if array.ndim else array.item()
     return value

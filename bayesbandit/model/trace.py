@@ -1,125 +1,204 @@
-"""One run of a model: its sites, densities and value."""
+"""One run of a model under NumPyro's handlers, while JAX traces."""
 
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
+import numpyro
 import numpyro.distributions as dist
-from numpyro.distributions import constraints
+from numpyro import handlers, primitives
+from numpyro.distributions import Distribution, constraints
 
-from bayesbandit.numerics.arrays import Array
+from bayesbandit.errors import ModelError
+from bayesbandit.model.captured import ModelFunction
+
+Message: TypeAlias = dict[str, Any]
+"""NumPyro's record of a site."""
 
 CATEGORICAL = (dist.CategoricalProbs, dist.CategoricalLogits)
+BERNOULLI = (dist.BernoulliProbs, dist.BernoulliLogits)
+BINOMIAL = (dist.BinomialProbs, dist.BinomialLogits)
+HURDLES = (
+    dist.HurdleProbs,
+    dist.HurdleLogits,
+    dist.HurdleGamma,
+    dist.HurdleLogNormal,
+    dist.HurdlePoisson,
+)
+
+# NumPyro keeps its handlers and its validation switch in globals.
+_handlers_lock = threading.RLock()
 
 
-def unwrap(distribution: Any) -> Any:
+@contextmanager
+def own_handlers() -> Iterator[None]:
+    """Use NumPyro's global handlers without meeting another thread's, or the caller's."""
+    with _handlers_lock, numpyro.validation_enabled(False), handlers.block():
+        yield
+
+
+def unwrap(distribution: Distribution) -> Distribution:
     """Strip the wrappers that plates, `expand` and `to_event` add, which change no density."""
     while type(distribution) in (dist.ExpandedDistribution, dist.Independent):
         distribution = distribution.base_dist
     return distribution
 
 
-def parameters(distribution: Any) -> dict[str, Array]:
-    """Return the numeric parameters that a distribution holds."""
+def parameters(distribution: Distribution) -> dict[str, jax.Array]:
+    """Return the numeric parameters that a distribution holds. A hurdle has those of its base."""
     bare = unwrap(distribution)
     held = {name: vars(bare).get(name) for name in bare.arg_constraints}
     if isinstance(bare, dist.Beta):
         held |= {"concentration1": bare.concentration1, "concentration0": bare.concentration0}
     if isinstance(bare, dist.Gamma):
         held |= {"concentration": bare.concentration, "rate": bare.rate}
+    if type(bare) in HURDLES:
+        held |= parameters(bare.base_dist)
     return {name: jnp.asarray(value) for name, value in held.items() if value is not None}
+
+
+def is_discrete(support: constraints.Constraint) -> bool:
+    """Say whether a support is known to hold only integers."""
+    return not constraints.is_dependent(support) and support.is_discrete
+
+
+def has_sampler(distribution: Distribution) -> bool:
+    """Say whether a distribution is known to draw from the density that it reports."""
+
+    def doubtful(node: object) -> bool:
+        # A user's subclass may have changed the density and inherited the sampler.
+        if not isinstance(node, Distribution):
+            return False
+        kind = type(node)
+        return (
+            not kind.__module__.startswith("numpyro.")
+            or kind in (dist.ImproperUniform, dist.MaskedDistribution)
+            or kind.sample is Distribution.sample
+        )
+
+    return not any(map(doubtful, jax.tree.leaves(distribution, is_leaf=doubtful)))
+
+
+def log_prob(site: Message, value: jax.Array) -> jax.Array:
+    """Return the log density of a site, with its scale."""
+    density = site["fn"].log_prob(value)
+    return density if site["scale"] is None else site["scale"] * density
+
+
+class _Reader(primitives.Messenger):
+    """Gives each latent site its value, and notes the sites that are named "value" in any scope."""
+
+    def __init__(
+        self, function: ModelFunction, latents: Mapping[str, jax.Array] | None, anchor: jax.Array
+    ) -> None:
+        super().__init__(function)
+        self.latents, self.anchor, self.value_sites = latents, anchor, dict[str, None]()
+
+    def process_message(self, site: Message) -> None:
+        if site["type"] == "deterministic":
+            scopes = [h for h in primitives._PYRO_STACK if isinstance(h, handlers.scope)]
+            scopes = [scope for scope in scopes if "deterministic" not in scope.hide_types]
+            prefix = "".join(f"{scope.prefix}{scope.divider}" for scope in scopes)
+            if site["name"] == f"{prefix}value":
+                self.value_sites[site["name"]] = None
+
+    def fill(self, site: Message) -> jax.Array | None:
+        if site["type"] != "sample" or site["is_observed"] or site["value"] is not None:
+            return None
+        fn, name = site["fn"], site["name"]
+        shape = fn.shape(site["kwargs"]["sample_shape"])
+        if self.latents is None:
+            dtype = int if is_discrete(fn.support) else float
+            return jnp.broadcast_to(self.anchor.astype(dtype), shape)
+        step = site["infer"].get("_scan_current_index")  # set inside NumPyro's `scan`
+        if name not in self.latents or (step is None and self.latents[name].shape != shape):
+            raise ModelError(
+                f"The model has a latent {name!r} for each row. Integrate it out, for instance "
+                "with dist.NegativeBinomial2 or dist.StudentT, or move it out of the plate."
+            )
+        return self.latents[name] if step is None else self.latents[name][step]
 
 
 @dataclass
 class Trace:
-    """NumPyro's record of one run, sorted by kind. Sites are NumPyro's message dicts.
+    """NumPyro's record of one run, sorted by kind."""
 
-    Attributes
-    ----------
-    log_jacobian
-        Of the map from unconstrained space, if the latents were given there.
-    """
+    sites: Mapping[str, Message]
+    value_sites: list[str]
 
-    sites: Mapping[str, dict[str, Any]]
-    reward: Array
-    log_jacobian: Array = 0.0
+    @classmethod
+    def of(
+        cls,
+        function: ModelFunction,
+        arguments: Mapping[str, object],
+        latents: Mapping[str, jax.Array] | None,
+        anchor: jax.Array,
+    ) -> "Trace":
+        """Run a function. Without `latents`, each element of a latent is the scalar `anchor`."""
+        reader = _Reader(function, latents, anchor)
+        with own_handlers():
+            filled = handlers.substitute(reader, substitute_fn=reader.fill)
+            return cls(handlers.trace(filled).get_trace(**arguments), list(reader.value_sites))
 
-    def _samples(self, observed: bool) -> dict[str, dict[str, Any]]:
+    def _samples(self, observed: bool) -> dict[str, Message]:
         samples = {name: site for name, site in self.sites.items() if site["type"] == "sample"}
         return {name: site for name, site in samples.items() if site["is_observed"] == observed}
 
     @property
-    def priors(self) -> dict[str, dict[str, Any]]:
+    def priors(self) -> dict[str, Message]:
         return self._samples(observed=False)
 
     @property
-    def factors(self) -> dict[str, dict[str, Any]]:
+    def factors(self) -> dict[str, Message]:
         return {k: v for k, v in self._samples(observed=True).items() if _is_factor(v)}
 
     @property
-    def observations(self) -> dict[str, dict[str, Any]]:
+    def observations(self) -> dict[str, Message]:
         return {k: v for k, v in self._samples(observed=True).items() if not _is_factor(v)}
 
     @property
-    def observed(self) -> dict[str, Any]:
+    def observed(self) -> Message:
         """The one site with obs=reward."""
         (site,) = self.observations.values()
         return site
 
     @property
-    def likelihood(self) -> Any:
+    def likelihood(self) -> Distribution:
         """The distribution of the reward, unwrapped."""
         return unwrap(self.observed["fn"])
 
     @property
-    def latents(self) -> dict[str, Array]:
-        return {name: site["value"] for name, site in self.priors.items()}
-
-    @property
-    def deterministics(self) -> dict[str, Array]:
+    def deterministics(self) -> dict[str, jax.Array]:
+        """The deterministic sites other than the value."""
+        sites = {k: site for k, site in self.sites.items() if site["type"] == "deterministic"}
         return {
-            k: site["value"] for k, site in self.sites.items() if site["type"] == "deterministic"
+            k: jnp.asarray(site["value"]) for k, site in sites.items() if k not in self.value_sites
         }
 
     @property
-    def value(self) -> Array:
+    def value(self) -> jax.Array:
         """The site named "value", or else the likelihood's mean: a scalar or (rows,)."""
-        if "value" in self.deterministics:
-            return jnp.asarray(self.deterministics["value"]) * 1.0
+        if self.value_sites:
+            return jnp.asarray(self.sites[self.value_sites[0]]["value"], float)
         bare = self.likelihood
         while type(bare) is dist.MaskedDistribution:
             bare = unwrap(bare.base_dist)
         if isinstance(bare, CATEGORICAL):  # NumPyro gives these no mean
             return (bare.probs * jnp.arange(bare.probs.shape[-1])).sum(-1)
-        if type(bare) is dist.StudentT:  # a prior on df may reach below 1
-            return bare.loc * 1.0
-        return bare.mean * 1.0
+        # A prior on the degrees of freedom may reach below 1.
+        return jnp.asarray(bare.loc if type(bare) is dist.StudentT else bare.mean, float)
 
-    def log_prior(self) -> Array:
-        """Return the log density of the latents, with the factors and the Jacobian."""
-        sites = (self.priors | self.factors).values()
-        return self.log_jacobian + sum(log_prob(site, site["value"]).sum() for site in sites)
-
-    def log_likelihood(self, reward: Array) -> Array:
+    def log_likelihood(self, reward: jax.Array) -> jax.Array:
         """Return the log density of each row's reward."""
         discrete = is_discrete(self.likelihood.support)
         return log_prob(self.observed, reward.astype(int) if discrete else reward)
 
 
-def is_discrete(support: Any) -> bool:
-    """Say whether a support is known to hold only integers."""
-    return not constraints.is_dependent(support) and support.is_discrete
-
-
-def _is_factor(site: dict[str, Any]) -> bool:
+def _is_factor(site: Message) -> bool:
     fn = unwrap(site["fn"])
-    return isinstance(
-        unwrap(fn.base_dist) if type(fn) is dist.MaskedDistribution else fn, dist.Unit
-    )
-
-
-def log_prob(site: dict[str, Any], value: Array) -> Array:
-    """Return the log density of a site, with its scale."""
-    density = site["fn"].log_prob(value)
-    return density if site["scale"] is None else site["scale"] * density
+    unmasked = unwrap(fn.base_dist) if type(fn) is dist.MaskedDistribution else fn
+    return isinstance(unmasked, dist.Unit)

@@ -4,20 +4,27 @@ Arrays put the arms first and the *lanes* last. A lane is one run of a simulatio
 decisions of a live call. An axis of length 1 there is shared by all lanes.
 """
 
-import dataclasses
-from typing import Any, ClassVar, TypeVar, dataclass_transform
+import weakref
+from types import EllipsisType, ModuleType
+from typing import TypeAlias, TypeVar, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
-Array = Any
+Array: TypeAlias = np.ndarray | jax.Array
 """A NumPy array on the live path, a JAX array or tracer in compiled code."""
+
+Numeric: TypeAlias = Array | float
+"""An array, or one number that serves every element."""
+
+_Index: TypeAlias = Array | int | slice | EllipsisType
 
 T = TypeVar("T")
 
 
-def namespace(array: Array) -> Any:
+def namespace(array: object) -> ModuleType:
     """Return `jax.numpy` for a JAX array or tracer, and `numpy` for anything else."""
     return np if type(array) is np.ndarray or not isinstance(array, jax.Array) else jnp
 
@@ -27,59 +34,57 @@ def one_hot(index: Array, size: int) -> Array:
     return namespace(index).arange(size, dtype=index.dtype)[:, None] == index
 
 
-def widen(tree: T, lanes: int) -> T:
+@overload
+def share(part: Array, whole: Numeric) -> Array: ...
+@overload
+def share(part: Numeric, whole: Array) -> Array: ...
+@overload
+def share(part: Numeric, whole: Numeric) -> Numeric: ...
+def share(part: Numeric, whole: Numeric) -> Numeric:
+    """Divide, where `part` is 0 whenever `whole` is."""
+    return part / (whole + (whole == 0))
+
+
+def put(array: Array, index: _Index | tuple[_Index, ...], value: Numeric) -> Array:
+    """Return a copy of an array with `value` at `index`."""
+    if not isinstance(array, np.ndarray):
+        return array.at[index].set(jnp.asarray(value, array.dtype))
+    changed = array.copy()
+    changed[index] = value
+    return changed
+
+
+def broadcast_runs(tree: T, lanes: int) -> T:
     """Give each of `lanes` its own copy of every array in a tree."""
     return jax.tree.map(lambda x: jnp.broadcast_to(x, (*x.shape[:-1], lanes)), tree)
 
 
-def to_jax(tree: T, dtype: Any = float) -> T:
+def to_jax(tree: T, dtype: DTypeLike = float) -> T:
     """Move a tree to JAX, with every floating-point leaf as `dtype`."""
 
-    def convert(leaf: Array) -> Array:
+    def convert(leaf: Numeric) -> jax.Array:
         floating = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
         return jnp.asarray(leaf, dtype if floating else None)
 
     return jax.tree.map(convert, tree)
 
 
-def static(**options: Any) -> Any:
-    """Mark a field of a `Record` as structure: it must be hashable, and a new value recompiles."""
-    return dataclasses.field(metadata={"static": True}, **options)
+class _Buffer(np.ndarray):
+    """Memory with spare capacity. Only the array in `newest` may grow into it, and only once."""
+
+    newest: dict[int, "weakref.ref[np.ndarray]"]
 
 
-@dataclass_transform(field_specifiers=(static, dataclasses.field), eq_default=False)
-class Record:
-    """Every subclass is a dataclass and a JAX pytree. Change one only through `replace`.
-
-    Text, functions and fields marked `static` are structure; all other attributes are data.
-    """
-
-    _marked: ClassVar[set[str]]
-
-    def __init_subclass__(cls) -> None:
-        fields = dataclasses.fields(dataclasses.dataclass(cls, eq=False))  # type: ignore[arg-type]
-        # This is kept on the class because cloudpickle rebuilds one empty, and then fills it in.
-        cls._marked = {field.name for field in fields if field.metadata.get("static")}
-
-        def flatten(record: Record) -> tuple[list[Any], Any]:
-            fixed: dict[str, Any] = {}
-            data: dict[str, Any] = {}
-            for name, value in sorted(vars(record).items()):
-                is_fixed = name in cls._marked or isinstance(value, str) or callable(value)
-                (fixed if is_fixed else data)[name] = value
-            keyed = [(jax.tree_util.GetAttrKey(name), value) for name, value in data.items()]
-            return keyed, (tuple(fixed.items()), tuple(data))
-
-        def unflatten(structure: Any, children: Any) -> Record:
-            # JAX rebuilds trees around tracers, which must not meet a constructor's checks.
-            record = object.__new__(cls)
-            vars(record).update(structure[0], **dict(zip(structure[1], children, strict=True)))
-            return record
-
-        jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
-
-    def replace(self: T, **changes: Any) -> T:
-        """Return a copy with some fields changed."""
-        record = object.__new__(type(self))
-        record.__dict__ = self.__dict__ | changes
-        return record
+def appended(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Return `array` with more rows, in amortised constant time. `array` itself stays as it is."""
+    used, memory = len(array), array.base
+    size = used + len(rows)
+    # A pop is atomic, so of two bandits that share a table only one extends it in place.
+    claim = memory.newest.pop(id(array), None) if type(memory) is _Buffer else None
+    if not (isinstance(memory, _Buffer) and claim and claim() is array and size <= len(memory)):
+        memory = _Buffer((size + size // 2, *array.shape[1:]), array.dtype)
+        memory[:used] = array
+    longer = np.ndarray((size, *array.shape[1:]), array.dtype, memory)
+    longer[used:] = rows
+    memory.newest = {id(longer): weakref.ref(longer)}
+    return longer

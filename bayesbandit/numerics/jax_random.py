@@ -2,11 +2,12 @@
 
 import copy
 import math
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from bayesbandit.numerics import transforms
 from bayesbandit.numerics.arrays import Array
@@ -18,9 +19,9 @@ STREAM_LENGTH = 2**29
 """A step has 2^32 counters, so 8 streams of this many draws for each lane."""
 
 
-def as_key(data: Array) -> Array:
+def as_key(data: Array) -> jax.Array:
     """Make uint32 (..., 2) from `Random.key_data` into keys for `jax.random`."""
-    return jax.random.wrap_key_data(data, impl="threefry2x32")
+    return jax.random.wrap_key_data(data, impl="threefry2x32")  # type: ignore[arg-type]
 
 
 class JaxRandom(Random):
@@ -35,6 +36,8 @@ class JaxRandom(Random):
         One key for each lane: uint32 (lanes, 2).
     dtype
         float32, or float64 where JAX has it enabled.
+    sample_size
+        How many draws stand in for a mean or a quantile that has no closed form.
     step
         An integer below 2^32, which may be traced. Each has draws of its own.
     """
@@ -42,7 +45,11 @@ class JaxRandom(Random):
     xp = jnp
 
     def __init__(
-        self, key_data: Array, dtype: Any = jnp.float32, sample_size: int = 256, step: Array = 0
+        self,
+        key_data: Array,
+        dtype: DTypeLike = jnp.float32,
+        sample_size: int = 256,
+        step: Array | int = 0,
     ) -> None:
         self.lanes = len(key_data)
         self.dtype = jax.dtypes.canonicalize_dtype(dtype)
@@ -51,7 +58,7 @@ class JaxRandom(Random):
         self._step = jnp.asarray(step, jnp.uint32)
         self._position = 0
 
-    def at(self, step: Array, stream: int = 0) -> Self:
+    def at(self, step: Array | int, stream: int = 0) -> Self:
         """Return a source with the same keys, at the start of a `stream` of another step."""
         other = copy.copy(self)
         other._step, other._position = jnp.asarray(step, jnp.uint32), stream * STREAM_LENGTH

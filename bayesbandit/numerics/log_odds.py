@@ -10,24 +10,24 @@ import math
 import jax.numpy as jnp
 from jax.scipy.special import erf, ndtri
 
-from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.arrays import Array, Numeric
 from bayesbandit.numerics.iteration import converge
 
 FRACTION_TERMS = 5
 """Enough for 1e-4 wherever the continued fraction is used."""
-BELL_CURVATURE, BELL_WIDTH = 6.0, 2.5
+SADDLEPOINT_CURVATURE, SADDLEPOINT_WIDTH = 6.0, 2.5
 """Above this ab / (a + b) and within this many sd, the normal expansion beats the fraction."""
 NEAR_MODE = 0.1
 """Within this |y| the normal expansion's correction cancels, and its Taylor series is used."""
-LARGEST_EXPONENT = 60.0
+MAX_EXPONENT = 60.0
 """Its exponential fits float32, and is far beyond any ratio of the shapes."""
-SETTLED = 0.1
+TOLERANCE = 0.1
 """Convergence is cubic, so a step from this error in the log tail leaves less than 1e-3."""
 MAX_STEPS = 30
 """A guard only: a few steps are usual."""
-LEAST_BEND, STRAIGHT = -0.9, 1e-3
-"""A fitted exponential never arrives below a bend of -1, and near 0 its formula cancels."""
-LEAST_GUESSED_SHAPE, LEAST_ROOT = 0.3, 1e-6
+MIN_BEND, NEGLIGIBLE_BEND = -0.9, 1e-3
+"""A fitted exponential never reaches the target if `bend` < -1, and near 0 its formula cancels."""
+MIN_GUESSED_SHAPE, MIN_ROOT = 0.3, 1e-6
 """Below these the first guess breaks down, and the enclosing bounds take over."""
 
 
@@ -58,29 +58,30 @@ class LogOdds:
         a, b = self.a, self.b
         log_scale = self.log_peak + a * jnp.log1p(b / a) + b * jnp.log1p(a / b)
         centre = jnp.log(self.a / self.b)
-        least = (jnp.log(level * self.a) - log_scale) / self.a - centre
-        most = (log_scale - jnp.log((1 - level) * self.b)) / self.b - centre
+        lower_bound = (jnp.log(level * self.a) - log_scale) / self.a - centre
+        upper_bound = (log_scale - jnp.log((1 - level) * self.b)) / self.b - centre
         guess = self._guess(sign * ndtri(tail))
 
         def step(y: Array) -> tuple[Array, Array]:
             is_lower, log_tail, log_density, slope = self._tail(y)
             log_tail = jnp.where(is_lower == wants_lower, log_tail, jnp.log(1 - jnp.exp(log_tail)))
-            hazard, miss = sign * jnp.exp(log_density - log_tail), target - log_tail
+            hazard, residual = sign * jnp.exp(log_density - log_tail), target - log_tail
             # Fit an exponential to two derivatives: exact for both kinds of far tail.
-            bend = jnp.maximum((slope - hazard) * miss / hazard, LEAST_BEND)
-            damping = jnp.where(jnp.abs(bend) < STRAIGHT, 1, jnp.log(1 + bend) / bend)
-            return y + damping * miss / hazard, ~(jnp.abs(miss) > SETTLED)
+            bend = jnp.maximum((slope - hazard) * residual / hazard, MIN_BEND)
+            damping = jnp.where(jnp.abs(bend) < NEGLIGIBLE_BEND, 1, jnp.log(1 + bend) / bend)
+            return y + damping * residual / hazard, ~(jnp.abs(residual) > TOLERANCE)
 
-        y = converge(step, jnp.clip(guess, least, most), MAX_STEPS)
+        start: Array = jnp.clip(guess, lower_bound, upper_bound)
+        y = converge(step, start, MAX_STEPS)
         return jnp.where(level <= 0, -jnp.inf, jnp.where(level >= 1, jnp.inf, y))
 
     def _guess(self, z: Array) -> Array:
         """Approximate the quantile at the normal score `z`, by the cube roots of two Gammas."""
-        u, v = (1 / (9 * jnp.maximum(shape, LEAST_GUESSED_SHAPE)) for shape in (self.a, self.b))
+        u, v = (1 / (9 * jnp.maximum(shape, MIN_GUESSED_SHAPE)) for shape in (self.a, self.b))
         # The score is shared between the two in proportion to their spreads.
         share = z / jnp.sqrt(u + v)
         top, bottom = 1 - u + u * share, 1 - v - v * share
-        return 3 * jnp.log(jnp.maximum(top, LEAST_ROOT) / jnp.maximum(bottom, LEAST_ROOT))
+        return 3 * jnp.log(jnp.maximum(top, MIN_ROOT) / jnp.maximum(bottom, MIN_ROOT))
 
     def _tail(self, y: Array) -> tuple[Array, Array, Array, Array]:
         """Return whether the tail is the lower, its log, the log density and that one's slope."""
@@ -88,12 +89,14 @@ class LogOdds:
         # Mirror so that the smaller shape is first; only then is the exponent well conditioned.
         flip = jnp.where(a <= b, 1, -1)
         small, p = jnp.minimum(a, b), jnp.minimum(self.p, self.q)
-        capped = jnp.minimum(flip * y, LARGEST_EXPONENT)
-        grown = jnp.expm1(capped)
-        drop = (a + b) * jnp.log1p(p * grown) - small * capped
-        drop = jnp.maximum(drop, 0) + jnp.maximum(a, b) * jnp.maximum(flip * y - capped, 0)
-        shrink = 1 / (1 + p * grown)
-        slope = -flip * h * grown * shrink
+        capped = jnp.minimum(flip * y, MAX_EXPONENT)
+        expm1 = jnp.expm1(capped)
+        half_deviance = (a + b) * jnp.log1p(p * expm1) - small * capped
+        half_deviance = jnp.maximum(half_deviance, 0) + jnp.maximum(a, b) * jnp.maximum(
+            flip * y - capped, 0
+        )
+        shrink = 1 / (1 + p * expm1)
+        slope = -flip * h * expm1 * shrink
         first, second = p * jnp.exp(capped) * shrink, (1 - p) * shrink
         x, rest = jnp.where(a <= b, first, second), jnp.where(a <= b, second, first)
 
@@ -103,16 +106,19 @@ class LogOdds:
         fraction = _fraction(side * slope, *mirrored)
 
         # Lugannani and Rice's expansion about the normal distribution.
-        w, skew = jnp.sign(y) * jnp.sqrt(2 * drop), self.q - self.p
+        w, skew = jnp.sign(y) * jnp.sqrt(2 * half_deviance), self.q - self.p
         series = skew / 3 + y * ((1 - 6 * self.p * self.q) / 8 - 5 / 24 * skew**2)
         root = jnp.sqrt(h)
         correction = jnp.where(jnp.abs(y) < NEAR_MODE, series / root, 1 / w + root / slope)
-        bell = erf(w / math.sqrt(2)) / 2 + jnp.exp(-drop) / math.sqrt(2 * math.pi) * correction
+        saddlepoint = (
+            erf(w / math.sqrt(2)) / 2
+            + jnp.exp(-half_deviance) / math.sqrt(2 * math.pi) * correction
+        )
 
-        in_bell = (h > BELL_CURVATURE) & (jnp.abs(w) < BELL_WIDTH)
-        log_density = self.log_peak - drop
-        log_tail = jnp.log(jnp.where(in_bell, 0.5 + side * bell, 1 / fraction))
-        return is_lower, log_tail + jnp.where(in_bell, 0, log_density), log_density, slope
+        near_normal = (h > SADDLEPOINT_CURVATURE) & (jnp.abs(w) < SADDLEPOINT_WIDTH)
+        log_density = self.log_peak - half_deviance
+        log_tail = jnp.log(jnp.where(near_normal, 0.5 + side * saddlepoint, 1 / fraction))
+        return is_lower, log_tail + jnp.where(near_normal, 0, log_density), log_density, slope
 
 
 def _fraction(slope: Array, a: Array, b: Array, x: Array, rest: Array) -> Array:
@@ -120,7 +126,7 @@ def _fraction(slope: Array, a: Array, b: Array, x: Array, rest: Array) -> Array:
 
     `rest` is 1 - x and `slope` is a - (a + b) x, each computed without cancellation.
     """
-    value = 0.0
+    value: Numeric = 0.0
     for n in range(FRACTION_TERMS, 0, -1):
         scaled = x / (a + (2 * n - 1))
         shared = n * (b - n) * scaled

@@ -1,14 +1,15 @@
 """The source of random draws that posteriors, policies and environments are written against."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from types import ModuleType
 
 import numpy as np
+from jax.typing import DTypeLike
 
 from bayesbandit.numerics.arrays import Array
 
 TINY = float(np.finfo(float).tiny)
-LONG = 256  # draws from which a call for each arm beats one call that broadcasts
+MANY_LANES = 256  # draws from which a call for each arm beats one call that broadcasts
 
 
 class Random(ABC):
@@ -29,30 +30,64 @@ class Random(ABC):
         How many draws stand in for a mean or a quantile that has no closed form.
     """
 
-    xp: Any
+    xp: ModuleType
     lanes: int
-    dtype: Any
+    dtype: DTypeLike
     sample_size: int
 
     @abstractmethod
     def uniform(self, *shape: int) -> Array:
-        """Draw from the open interval (0, 1)."""
+        """Draw from the open interval (0, 1).
+
+        Parameters
+        ----------
+        *shape
+            The leading axes of the result, which is (*shape, lanes).
+        """
 
     @abstractmethod
     def normal(self, *shape: int) -> Array:
-        """Draw from N(0, 1)."""
+        """Draw from N(0, 1).
+
+        Parameters
+        ----------
+        *shape
+            The leading axes of the result, which is (*shape, lanes).
+        """
 
     @abstractmethod
     def log_gamma(self, a: Array, *shape: int) -> Array:
-        """Draw the logarithm of Gamma(a, 1), which stays finite for the smallest `a`."""
+        """Draw the logarithm of Gamma(a, 1), which stays finite for the smallest `a`.
+
+        Parameters
+        ----------
+        a
+            The shape parameter, above 0: (..., lanes or 1).
+        *shape
+            The leading axes of the result, which is (*shape, ..., lanes).
+        """
 
     @abstractmethod
     def beta(self, a: Array, b: Array, *shape: int) -> Array:
-        """Draw from Beta(a, b); `a` and `b` have the same shape."""
+        """Draw from Beta(a, b).
+
+        Parameters
+        ----------
+        a, b
+            The shape parameters, above 0. Both have the same shape, (..., lanes or 1).
+        *shape
+            The leading axes of the result, which is (*shape, ..., lanes).
+        """
 
     @abstractmethod
     def argmax(self, scores: Array) -> Array:
-        """Find each lane's highest of `scores` (arms, lanes or 1), breaking ties at random."""
+        """Return the arm with the highest score in each lane, (lanes,), breaking ties at random.
+
+        Parameters
+        ----------
+        scores
+            (arms, lanes or 1).
+        """
 
     @abstractmethod
     def key_data(self) -> Array:
@@ -60,11 +95,27 @@ class Random(ABC):
 
     @abstractmethod
     def gamma(self, a: Array, *shape: int) -> Array:
-        """Draw from Gamma(a, 1). The result is never 0, so it can be divided by."""
+        """Draw from Gamma(a, 1). The result is never 0, so it can be divided by.
+
+        Parameters
+        ----------
+        a
+            The shape parameter, above 0: (..., lanes or 1).
+        *shape
+            The leading axes of the result, which is (*shape, ..., lanes).
+        """
 
 
 class NumpyRandom(Random):
-    """Exact float64 draws from a NumPy generator, for the live path."""
+    """Exact float64 draws from a NumPy generator, for the live path.
+
+    Parameters
+    ----------
+    generator
+        The source of the draws, which each call advances.
+    lanes, sample_size
+        As in `Random`.
+    """
 
     xp = np
     dtype = np.float64
@@ -93,8 +144,8 @@ class NumpyRandom(Random):
         return self.generator.standard_gamma(a, (*shape, *a.shape[:-1], self.lanes)) + TINY
 
     def beta(self, a: Array, b: Array, *shape: int) -> Array:
-        if a.shape[1:] == (1,) and self.lanes >= LONG:
-            pairs = zip(a.flat, b.flat, strict=True)
+        if a.shape[1:] == (1,) and self.lanes >= MANY_LANES:
+            pairs = zip(a.flat, b.flat, strict=True)  # type: ignore[union-attr]
             return np.stack([self.generator.beta(*p, (*shape, self.lanes)) for p in pairs], -2)
         return self.generator.beta(a, b, (*shape, *a.shape[:-1], self.lanes))
 

@@ -28,7 +28,20 @@ def stored(tree: T) -> T:
 
 
 def pick(table: Array, arm: Array) -> Array:
-    """Take each lane's entry for its `arm` (lanes,) from a `table` (arms, lanes or 1)."""
+    """Return each lane's entry for its arm, (lanes,): `table[arm[i], i]` in lane i.
+
+    Parameters
+    ----------
+    table
+        A number for each arm, (arms, lanes or 1).
+    arm
+        Each lane's arm, as integers from 0: (lanes,).
+
+    Examples
+    --------
+    >>> pick(np.array([[1, 2], [3, 4]]), np.array([1, 0])).tolist()
+    [3, 2]
+    """
     if namespace(arm) is np or len(table) > UNROLLED:
         return namespace(arm).take_along_axis(table, arm[None], 0)[0]
     entry, *rest = _rows(jnp.broadcast_to(table, (len(table), len(arm))))
@@ -42,10 +55,10 @@ def highest_of_few(scores: Array, u: Array) -> Array:
     rows = _rows(stored(scores))
     # One check for NaN costs less than a maximum that passes it on.
     top = reduce(lambda a, b: lax.select(a > b, a, b), rows)
-    faulty = reduce(lax.bitwise_or, map(jnp.isnan, rows))
+    has_nan = reduce(lax.bitwise_or, map(jnp.isnan, rows))
     *passed, tied = accumulate((row == top).astype(u.dtype) for row in rows)
     winner = sum(((count < u * tied).astype(jnp.int32) for count in passed), jnp.int32(0))
-    return stored(jnp.where(faulty, len(scores), winner))
+    return stored(jnp.where(has_nan, len(scores), winner))
 
 
 def highest_of_many(scores: Array, words: Array) -> Array:
@@ -53,10 +66,12 @@ def highest_of_many(scores: Array, words: Array) -> Array:
     scores = stored(scores)
     priority = jnp.where(scores == scores.max(0), (words >> 2).astype(jnp.int32), -1)
     # XLA's reductions may skip a NaN, so it is given a priority above that of any tie.
-    alarm = jnp.iinfo(jnp.int32).max
-    priority = stored(jnp.where(jnp.isnan(scores), alarm, priority))
+    nan_priority = jnp.iinfo(jnp.int32).max
+    priority = stored(jnp.where(jnp.isnan(scores), nan_priority, priority))
     top, arm = priority.max(0), jnp.arange(len(scores), dtype=jnp.int32)[:, None]
-    return stored(jnp.where(top < alarm, jnp.where(priority == top, arm, 0).max(0), len(scores)))
+    return stored(
+        jnp.where(top < nan_priority, jnp.where(priority == top, arm, 0).max(0), len(scores))
+    )
 
 
 def _rows(x: Array) -> list[Array]:

@@ -6,32 +6,33 @@ NumPy arguments go to SciPy. If any argument is a JAX array, the result is good 
 
 import functools
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from bayesbandit.numerics.arrays import Array, namespace
+from bayesbandit.numerics.arrays import Array, Numeric, namespace
 from bayesbandit.numerics.log_odds import LogOdds
 
-Function = Callable[..., Array]
 Tails = tuple[Array, Array, Array]
+R = TypeVar("R")
 
 GAMMA_LIMIT = 1e8
 """Gamma(a) is the limit of b times the odds of Beta(a, b); b is this many times 1 + a."""
-FARTHEST = 1e12
+MAX_LOG_ODDS = 1e12
 """Log odds that stand in for the ends of the support: no shape has any mass beyond them."""
 
 
-def _on_numpy(exact: Function) -> Callable[[Function], Function]:
+def _on_numpy(exact: Callable[..., Any]) -> Callable[[Callable[..., R]], Callable[..., R]]:
     """Send calls without any JAX array to `exact`, and the rest to the decorated function."""
 
-    def decorate(function: Function) -> Function:
+    def decorate(function: Callable[..., R]) -> Callable[..., R]:
         compiled = jax.jit(function)
 
         @functools.wraps(function)
-        def dispatch(*arguments: Array) -> Array:
+        def dispatch(*arguments: Numeric) -> R:
             arrays = [x for x in arguments if namespace(x) is not np]
             if not arrays:
                 return exact(*arguments)
@@ -48,7 +49,7 @@ def _gamma(a: Array) -> LogOdds:
 
 
 def _finite(y: Array) -> Array:
-    return jnp.clip(y, -FARTHEST, FARTHEST)
+    return jnp.clip(y, -MAX_LOG_ODDS, MAX_LOG_ODDS)
 
 
 def _scipy_beta_tails(a: Array, b: Array, x: Array) -> Tails:
@@ -85,6 +86,16 @@ def gamma_tails(a: Array, x: Array) -> Tails:
 def student_tails(df: Array, x: Array) -> Tails:
     """Return the chances of less and of more than `x`, and the density of 2 asinh(x / √df)."""
     return LogOdds(df / 2, df / 2).at(_finite(2 * jnp.arcsinh(x / jnp.sqrt(df))))
+
+
+@_on_numpy(special.gammaln)
+def log_gamma(x: Array) -> Array:
+    return jax.scipy.special.gammaln(x)
+
+
+@_on_numpy(special.betaln)
+def log_beta(a: Array, b: Array) -> Array:
+    return jax.scipy.special.betaln(a, b)
 
 
 @_on_numpy(special.ndtr)

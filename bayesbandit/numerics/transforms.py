@@ -5,12 +5,12 @@ distribution function, and within 2% of tail probabilities down to 1e-5.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import DTypeLike
 
-from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.arrays import Array, Numeric
 
 # Changes of variable that were chosen to let polynomials of low degree fit.
 NORMAL_SHIFT = 4.0
@@ -45,19 +45,19 @@ LOG_GAMMA = (
 NORMAL_REACH = 6.4
 """No normal draw lies further from 0: the tail beyond holds less than one word in 2^32."""
 
-SMALLEST_SHAPE = 1e-30
+MIN_SHAPE = 1e-30
 """Below this shape, the logarithm of a gamma draw would overflow float32."""
 
 
-def polynomial(coefficients: Sequence[Array], x: Array) -> Array:
-    """Evaluate c[0] + c[1] x + c[2] x² + ..."""
+def polynomial(coefficients: Sequence[Numeric], x: Array) -> Array:
+    """Evaluate c[0] + c[1] x + c[2] x² + ..., for two coefficients or more."""
     total = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient
-    return total
+    return total  # type: ignore[return-value]
 
 
-def uniform(high: Array, low: Array, dtype: Any) -> Array:
+def uniform(high: Array, low: Array, dtype: DTypeLike) -> Array:
     """Turn two words into a number in (0, 1). float32 has no use for the `low` one."""
     # The conversion from a signed integer is one instruction on every processor.
     u = (high >> 1).astype(jnp.int32).astype(dtype)
@@ -65,7 +65,7 @@ def uniform(high: Array, low: Array, dtype: Any) -> Array:
     return jnp.minimum(u * 2.0**-31, 1 - jnp.finfo(dtype).epsneg)
 
 
-def normal(word: Array, dtype: Any) -> Array:
+def normal(word: Array, dtype: DTypeLike) -> Array:
     """Turn a word into N(0, 1) by the inverse distribution function, out to 6.3 either way."""
     # Both tails come from numbers near 0, where floating point is finest.
     signed = (lax.bitcast_convert_type(word, jnp.int32).astype(dtype) + 0.5) * 2.0**-31
@@ -87,4 +87,4 @@ def log_gamma_ratio(a: Array, z: Array, u: Array) -> tuple[Array, Array]:
     t = (w - SQUASH_CENTRE) * lax.rsqrt((w - SQUASH_CENTRE) ** 2 + SQUASH_WIDTH**2)
     first, *rest = (polynomial(row, t) for row in LOG_GAMMA)
     ratio = polynomial([w + w * w * first, *rest], s * s)
-    return m, ratio + jnp.where(small, jnp.log(u) / jnp.maximum(a, SMALLEST_SHAPE), 0)
+    return m, ratio + jnp.where(small, jnp.log(u) / jnp.maximum(a, MIN_SHAPE), 0)

@@ -12,8 +12,8 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from bayesbandit import models
+from bayesbandit.bandit import Bandit
 from bayesbandit.diagnostics.findings import Diagnosis
-from bayesbandit.live.bandit import Bandit
 from bayesbandit.offline.defaults import choose_model, weak_prior
 from bayesbandit.offline.features import Feature, encode, features_of, reference_context
 from bayesbandit.offline.logs import Log

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
+from bayesbandit.bandit import Bandit
 from bayesbandit.live.arms import Arms
-from bayesbandit.live.bandit import Bandit
 from bayesbandit.live.inputs import Features, common_length, numbers, whole_number
 from bayesbandit.numerics.settings import in_range
 from bayesbandit.offline.intervals import interval

@@ -1,7 +1,7 @@
 """The exact solution of small Bernoulli problems, by dynamic programming.
 
 A state is the successes and failures of every arm. With P_j the sum of its first j counts, its
-place in the table is Σ_j C(P_j + j - 1, j), which lists the states by step and leaves no gaps.
+position in the table is Σ_j C(P_j + j - 1, j), which lists the states by step without gaps.
 """
 
 import functools
@@ -13,7 +13,8 @@ from scipy import special
 
 from bayesbandit.inference.posterior import Posterior
 from bayesbandit.inference.values import BetaValues
-from bayesbandit.numerics.arrays import Array, namespace, static
+from bayesbandit.numerics.arrays import Array, namespace
+from bayesbandit.numerics.records import static
 from bayesbandit.numerics.settings import whole_number
 from bayesbandit.policies.index_table import bernoulli_prior
 from bayesbandit.policies.policy import IndexPolicy, View
@@ -49,8 +50,8 @@ class BayesOptimal(IndexPolicy):
 
     def __post_init__(self) -> None:
         self.horizon = whole_number("horizon", self.horizon, 1)
-        self.start: Array = None
-        self.table: Array = None
+        self.start: Array | None = None
+        self.table: Array | None = None
 
     def prepare(self, prior: Posterior, n_features: int | None) -> Self:
         values = bernoulli_prior(prior, n_features)
@@ -69,14 +70,17 @@ class BayesOptimal(IndexPolicy):
         return self.replace(start=start, table=_solve(tuple(start[:, 0]), self.horizon))
 
     def scores(self, view: View) -> Array:
-        xp, values = view.xp, view.values
+        xp, values = view.xp, view.parametric_values
         assert isinstance(values, BetaValues)
-        counts = xp.clip(xp.round(_interleave(values.a, values.b) - self.start), 0, self.horizon)
+        # `prepare` has set `start` and `table`.
+        observed = _interleave(values.a, values.b) - self.start  # type: ignore[operator]
+        counts = xp.clip(xp.round(observed), 0, self.horizon)
         sums = xp.cumsum(counts.astype(xp.int32), axis=0)
         planned = (sums[-1] < self.horizon) & (view.t <= self.horizon)
-        places = xp.asarray(_places(len(sums), self.horizon))
-        worth = _worth(values.mean, xp.where(planned, sums, 0), places, self.table)
-        return xp.where(planned, worth, values.mean)
+        offsets = xp.asarray(_offsets(len(sums), self.horizon))
+        sums = xp.where(planned, sums, 0)
+        q = _action_values(values.mean, sums, offsets, self.table)  # type: ignore[arg-type]
+        return xp.where(planned, q, values.mean)
 
 
 def _interleave(a: Array, b: Array) -> Array:
@@ -85,17 +89,17 @@ def _interleave(a: Array, b: Array) -> Array:
 
 
 @functools.lru_cache(maxsize=4)
-def _places(size: int, horizon: int) -> Array:
+def _offsets(size: int, horizon: int) -> Array:
     """Return C(P + j - 1, j), by j from 1 to `size` and by P up to `horizon`."""
     rows = [[math.comb(p + j, j + 1) for p in range(horizon + 1)] for j in range(size)]
     return np.array(rows, np.int32)
 
 
-def _worth(mean: Array, sums: Array, places: Array, table: Array) -> Array:
+def _action_values(mean: Array, sums: Array, offsets: Array, table: Array) -> Array:
     """Return the expected successes on choosing each arm, in the states with these running sums."""
     xp = namespace(sums)
     position = xp.arange(len(sums))[:, None]
-    here, raised = places[position, sums], places[position, sums + 1]
+    here, raised = offsets[position, sums], offsets[position, sums + 1]
     # One more of a count raises its own running sum and all the later ones.
     following = table[here.sum(0) + xp.cumsum((raised - here)[::-1], axis=0)[::-1]]
     return mean * (1 + following[::2]) + (1 - mean) * following[1::2]
@@ -105,19 +109,19 @@ def _worth(mean: Array, sums: Array, places: Array, table: Array) -> Array:
 def _solve(start: tuple[float, ...], horizon: int) -> Array:
     """Return the expected successes still to come in every state, under the best play."""
     size = len(start)
-    places = _places(size, horizon)
+    offsets = _offsets(size, horizon)
     # A step's states are the first ones of this list of all running sums but the last.
     leading = np.empty((size - 1, math.comb(horizon + size - 2, size - 1)), np.int32)
     rank = np.arange(leading.shape[1])
     for j in reversed(range(size - 1)):
-        leading[j] = np.searchsorted(places[j], rank, side="right") - 1
-        rank -= places[j, leading[j]]
+        leading[j] = np.searchsorted(offsets[j], rank, side="right") - 1
+        rank -= offsets[j, leading[j]]
 
     table = np.zeros(math.comb(horizon + size, size))
     for step in reversed(range(horizon)):
-        first, end = places[-1, step], places[-1, step + 1]
+        first, end = offsets[-1, step], offsets[-1, step + 1]
         sums = np.vstack([leading[:, : end - first], np.full(end - first, step, np.int32)])
         shapes = np.diff(sums, axis=0, prepend=0) + np.array(start)[:, None]
         mean = shapes[::2] / (shapes[::2] + shapes[1::2])
-        table[first:end] = _worth(mean, sums, places, table).max(0)
+        table[first:end] = _action_values(mean, sums, offsets, table).max(0)
     return table

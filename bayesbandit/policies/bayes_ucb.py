@@ -30,6 +30,7 @@ class BayesUCB(IndexPolicy):
     quantile: float | None = None
     c: float | None = None
     needs_uncertainty = True
+    candidates_suffice = True
 
     def __post_init__(self) -> None:
         if self.quantile is not None and self.c is not None:

@@ -2,15 +2,16 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from bayesbandit.inference.posterior import Posterior
 from bayesbandit.model.rows import Rows
-from bayesbandit.numerics.arrays import Array, static
+from bayesbandit.numerics.arrays import Array, Numeric
+from bayesbandit.numerics.records import static
 from bayesbandit.numerics.settings import in_range, whole_number
-from bayesbandit.policies.policy import Policy, View
+from bayesbandit.policies.policy import Memory, Policy, View
 from bayesbandit.policies.settings import flag
 
 
@@ -18,15 +19,33 @@ class EpsilonPolicy(Policy):
     """Explore uniformly with some chance, and otherwise take the best estimate."""
 
     @abstractmethod
-    def chance(self, view: View) -> Array:
-        """Return the chance of exploring: a number, or (lanes or 1,)."""
+    def chance(self, view: View) -> Numeric:
+        """Return the chance of exploring: a number, or (lanes or 1,).
+
+        Parameters
+        ----------
+        view
+            What the decision may rest on.
+        """
 
     def estimates(self, view: View) -> Array:
-        """Return the scores for exploiting."""
+        """Return the scores for exploiting.
+
+        Parameters
+        ----------
+        view
+            What the decision may rest on.
+        """
         return view.values.mean
 
     def exploring(self, view: View) -> Array:
-        """Return the scores for exploring, which is to tie the arms."""
+        """Return the scores for exploring, which is to tie the arms.
+
+        Parameters
+        ----------
+        view
+            What the decision may rest on.
+        """
         return view.xp.zeros(view.count.shape, view.rng.dtype)
 
     def scores(self, view: View) -> Array:
@@ -62,6 +81,7 @@ class EpsilonGreedy(EpsilonPolicy):
 
     epsilon: float | Callable[[Array], Array] = 0.1
     try_each: bool = static(default=False)
+    candidates_suffice = True
 
     def __post_init__(self) -> None:
         self.try_each = flag("try_each", self.try_each)
@@ -70,7 +90,7 @@ class EpsilonGreedy(EpsilonPolicy):
         elif not np.all(np.asarray(first := self.epsilon(np.ones(1)), float) >= 0):
             raise ValueError(f"The epsilon schedule must give a chance, but gave {first} at t = 1.")
 
-    def chance(self, view: View) -> Array:
+    def chance(self, view: View) -> Numeric:
         return self.epsilon(view.t) if callable(self.epsilon) else self.epsilon
 
     def estimates(self, view: View) -> Array:
@@ -105,11 +125,12 @@ class DecayingEpsilon(EpsilonPolicy):
     """
 
     c: float = 20.0
+    candidates_suffice = True
 
     def __post_init__(self) -> None:
         self.c = in_range("c", self.c)
 
-    def chance(self, view: View) -> Array:
+    def chance(self, view: View) -> Numeric:
         return self.c / view.t
 
 
@@ -141,12 +162,16 @@ class EpsilonFirst(EpsilonPolicy):
         self.steps = float(whole_number("steps", self.steps, 0))
         self.freeze = flag("freeze", self.freeze)
 
+    @property
+    def sees_only_candidates(self) -> bool:
+        return type(self) is EpsilonFirst and not self.freeze
+
     def prepare(self, prior: Posterior, n_features: int | None) -> Self:
         if self.freeze and n_features is not None:
             raise ValueError("With a context there is no one winner to freeze. Use freeze=False.")
         return self
 
-    def init(self, n_arms: int, n_features: int | None) -> Any:
+    def init(self, n_arms: int, n_features: int | None) -> Memory:
         if not self.freeze:
             return None
         return {
@@ -154,11 +179,11 @@ class EpsilonFirst(EpsilonPolicy):
             "means": np.full((n_arms, 1), -np.inf),
         }
 
-    def learn(self, view: View, rows: Rows) -> Any:
+    def learn(self, view: View, rows: Rows) -> Memory:
         frozen = view.memory["frozen"] | (view.t > self.steps)
         return {"frozen": frozen, "means": self.estimates(view)}
 
-    def chance(self, view: View) -> Array:
+    def chance(self, view: View) -> Numeric:
         return view.xp.where(view.t <= self.steps, 1.0, 0.0)
 
     def estimates(self, view: View) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesbandit.model.rows import Rows
-from bayesbandit.numerics.arrays import Array, one_hot
+from bayesbandit.numerics.arrays import Array, Numeric, one_hot
 from bayesbandit.numerics.settings import in_range
 from bayesbandit.policies.policy import RandomPolicy, View
 from bayesbandit.policies.settings import positive
@@ -36,7 +36,7 @@ class Exp3(RandomPolicy):
         self.gamma = positive("gamma", in_range("gamma", self.gamma, high=1))
 
     def init(self, n_arms: int, n_features: int | None) -> Array:
-        """Return the log weights. Their highest stays 0, so an added arm joins the leader."""
+        # The log weights. Their highest stays 0, so an added arm joins the leader.
         return np.zeros((n_arms, 1))
 
     def preferences(self, view: View) -> Array:
@@ -47,7 +47,7 @@ class Exp3(RandomPolicy):
         gain = self.gamma / n_arms * rows.weight * rows.reward / self._chances(view, view.earlier)
         return view.relative(view.memory + view.xp.where(one_hot(rows.arm, n_arms), gain, 0))
 
-    def forget(self, memory: Array, factor: Array) -> Array:
+    def forget(self, memory: Array, factor: Numeric) -> Array:
         return memory * factor
 
     def _chances(self, view: View, memory: Array) -> Array:

@@ -1,6 +1,6 @@
 """The Gittins index policy."""
 
-from typing import Any, Self
+from typing import Self
 
 from bayesbandit.inference.posterior import Posterior
 from bayesbandit.numerics.arrays import Array
@@ -36,7 +36,7 @@ class Gittins(IndexPolicy):
 
     def __post_init__(self) -> None:
         self.discount = checked_discount(self.discount)
-        self.table: Any = None
+        self.table: IndexTable | None = None
 
     def prepare(self, prior: Posterior, n_features: int | None) -> Self:
         table = IndexTable.of(prior, n_features, [(self.discount, None)])
@@ -45,4 +45,5 @@ class Gittins(IndexPolicy):
         return self.replace(table=table)
 
     def scores(self, view: View) -> Array:
-        return view.values.mean + self.table.bonus(view)
+        # `prepare` has set the table.
+        return view.values.mean + self.table.bonus(view)  # type: ignore[union-attr]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bayesbandit.inference.evidence import share
 from bayesbandit.model.rows import Rows
-from bayesbandit.numerics.arrays import Array, one_hot, static
+from bayesbandit.numerics.arrays import Array, Numeric, one_hot, share
+from bayesbandit.numerics.records import static
 from bayesbandit.policies.policy import RandomPolicy, View
 from bayesbandit.policies.settings import flag, positive
 
@@ -60,11 +60,11 @@ class Gradient(RandomPolicy):
         step = self.step_size * (total - rows.count * mean) * direction
         return {"weights": weights + step[:, None] * _features(view), "count": count, "mean": mean}
 
-    def forget(self, memory: Memory, factor: Array) -> Memory:
+    def forget(self, memory: Memory, factor: Numeric) -> Memory:
         return memory | {name: memory[name] * factor for name in ("weights", "count")}
 
 
-def _features(view: View) -> Array:
+def _features(view: View) -> Numeric:
     """Return the context behind a constant 1: (1 + features, lanes or 1)."""
     if view.context is None:
         return 1.0

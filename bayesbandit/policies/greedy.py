@@ -14,6 +14,8 @@ class Uniform(IndexPolicy):
     [0.25, 0.25, 0.25, 0.25]
     """
 
+    candidates_suffice = True
+
     def scores(self, view: View) -> Array:
         return view.xp.zeros(view.count.shape, view.rng.dtype)
 
@@ -31,6 +33,8 @@ class Greedy(IndexPolicy):
     >>> bandit.choose()
     'b'
     """
+
+    candidates_suffice = True
 
     def scores(self, view: View) -> Array:
         return view.values.mean

@@ -1,21 +1,22 @@
 """An index that explores as much as the remaining steps can repay."""
 
-from typing import Any, Self
+from typing import Self
 
 from bayesbandit.inference.posterior import Posterior
 from bayesbandit.inference.values import Values
-from bayesbandit.numerics.arrays import Array, static
+from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.iteration import converge
+from bayesbandit.numerics.records import static
 from bayesbandit.numerics.settings import whole_number
 from bayesbandit.policies.index_table import TABULATED, IndexTable
 from bayesbandit.policies.policy import IndexPolicy, View
 from bayesbandit.policies.settings import flag
 
-SETTLED = 0.003
+TOLERANCE = 0.003
 """Convergence is quadratic, so a step of this share of the bonus leaves about 1e-4 of it."""
 MAX_STEPS = 40
 """A guard only: the steps needed grow as the logarithm of the horizon."""
-LONGEST_EXACT = 4096
+MAX_EXACT_HORIZON = 4096
 """The work grows as horizon ** 1.5, so the table is already slow here."""
 
 
@@ -54,12 +55,16 @@ class HorizonIndex(IndexPolicy):
     def __post_init__(self) -> None:
         self.horizon = float(whole_number("horizon", self.horizon, 1))
         self.exact = flag("exact", self.exact)
-        self.table: Any = None
-        if self.exact and self.horizon > LONGEST_EXACT:
+        self.table: IndexTable | None = None
+        if self.exact and self.horizon > MAX_EXACT_HORIZON:
             raise ValueError(
-                f"An exact index can plan for {LONGEST_EXACT:,} steps, not {self.horizon:,.0f}. "
-                "Use exact=False."
+                f"An exact index can plan for {MAX_EXACT_HORIZON:,} steps, not "
+                f"{self.horizon:,.0f}. Use exact=False."
             )
+
+    @property
+    def sees_only_candidates(self) -> bool:
+        return type(self) is HorizonIndex and not self.exact
 
     def prepare(self, prior: Posterior, n_features: int | None) -> Self:
         if not self.exact:
@@ -72,33 +77,35 @@ class HorizonIndex(IndexPolicy):
         return self.replace(table=table)
 
     def scores(self, view: View) -> Array:
-        xp, later = view.xp, view.xp.abs(self.horizon - view.t)
+        xp, remaining = view.xp, view.xp.abs(self.horizon - view.t)
         if not self.exact:
-            return break_even(view.values, later)
-        bonus = self.table.bonus(view, xp.log2(xp.maximum(later, 1)))
-        return view.values.mean + xp.minimum(later, 1) * bonus
+            return break_even(view.values, remaining)
+        problem = xp.log2(xp.maximum(remaining, 1))
+        # `prepare` has set the table.
+        bonus = self.table.bonus(view, problem)  # type: ignore[union-attr]
+        return view.values.mean + xp.minimum(remaining, 1) * bonus
 
 
-def break_even(values: Values, later: Array) -> Array:
-    """Solve bonus = `later` E[max(value - mean - bonus, 0)], and return mean + bonus."""
+def break_even(values: Values, remaining: Array) -> Array:
+    """Solve bonus = `remaining` E[max(value - mean - bonus, 0)], and return mean + bonus."""
     xp = values.rng.xp
     finite = xp.isfinite(values.mean)
     mean = xp.where(finite, values.mean, 0)
 
     def step(bonuses: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
-        trial, known = bonuses
-        excess, above = values.excess(mean + trial)
+        bonus, lower = bonuses
+        excess, above = values.excess(mean + bonus)
         usable = finite & xp.isfinite(excess)
-        gain, slope = later * xp.where(usable, xp.maximum(excess, 0), 0), later * above
+        gain, slope = remaining * xp.where(usable, xp.maximum(excess, 0), 0), remaining * above
         # The gain is convex, so its tangent gives a bonus that is sure to be low enough.
-        known = xp.maximum(known, (gain + slope * trial) / (1 + slope))
-        # Newton's method on the square roots of both sides strides further through a thin tail.
-        left, right = xp.sqrt(trial), xp.sqrt(gain)
-        stride = 2 * (right - left) * left * right / xp.where(gain > 0, slope * left + right, 1)
-        following = xp.where(gain > 0, xp.maximum(trial + stride, known), (trial + known) / 2)
-        settled = (xp.abs(following - trial) <= SETTLED * trial) | ~usable | (later == 0)
-        return (following, xp.where(usable, known, xp.inf)), settled
+        lower = xp.maximum(lower, (gain + slope * bonus) / (1 + slope))
+        # Newton's method on the square roots of both sides converges faster in a thin tail.
+        left, right = xp.sqrt(bonus), xp.sqrt(gain)
+        newton = 2 * (right - left) * left * right / xp.where(gain > 0, slope * left + right, 1)
+        updated = xp.where(gain > 0, xp.maximum(bonus + newton, lower), (bonus + lower) / 2)
+        converged = (xp.abs(updated - bonus) <= TOLERANCE * bonus) | ~usable | (remaining == 0)
+        return (updated, xp.where(usable, lower, xp.inf)), converged
 
-    start = xp.where(xp.isfinite(values.sd), values.sd, 0) + xp.zeros_like(later)
+    start = xp.where(xp.isfinite(values.sd), values.sd, 0) + xp.zeros_like(remaining)
     _, bonus = converge(step, (start, xp.zeros_like(start)), MAX_STEPS)
-    return xp.where(finite, mean + xp.where(later > 0, bonus, 0), values.mean)
+    return xp.where(finite, mean + xp.where(remaining > 0, bonus, 0), values.mean)

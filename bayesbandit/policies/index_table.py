@@ -1,15 +1,16 @@
 """Tables of Gittins indices, which a policy can read at every step."""
 
 import functools
-from typing import Any, Self
+from typing import Self, TypeVar, cast
 
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from bayesbandit.inference.posterior import Posterior
-from bayesbandit.inference.values import BetaValues, NormalValues
+from bayesbandit.inference.posterior import LivePosterior, Posterior
+from bayesbandit.inference.values import BetaValues, NormalValues, Values
 from bayesbandit.model.rows import Rows
-from bayesbandit.numerics.arrays import Array, Record
+from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.records import Record
 from bayesbandit.policies.gittins_index import beta_bonus, gaussian_bonus
 from bayesbandit.policies.policy import View, prior_values
 
@@ -22,6 +23,8 @@ TABULATED = (
     "independent Beta-Bernoulli arms, or Gaussian arms with a known sigma, on the conjugate route "
     "and without a context"
 )
+
+V = TypeVar("V", bound=Values)
 
 Problem = tuple[float, int | None]
 """A discount, and the steps left or None for no end."""
@@ -53,18 +56,18 @@ class IndexTable(Record):
             return cls(np.stack([_gaussian_table(*problem) for problem in problems]), noise)
         return None
 
-    def bonus(self, view: View, problem: Array = None) -> Array:
+    def bonus(self, view: View, problem: Array | None = None) -> Array:
         """Return each arm's index less its mean; `problem` may lie between two positions."""
-        xp, values = view.xp, view.values
+        xp, values = view.xp, view.parametric_values
         if isinstance(values, BetaValues):
             shapes = [values.a, values.b]
         else:
-            shapes = [(self.noise / values.sd) ** 2]
+            shapes = [(self.noise / values.sd) ** 2]  # type: ignore[operator]
         positions = [(xp.log2(shape) - LOWEST) * PER_OCTAVE for shape in shapes]
         table = self.log_bonus[0] if problem is None else self.log_bonus
         positions = positions if problem is None else [problem, *positions]
-        places = [_locate(view, x, size) for x, size in zip(positions, table.shape, strict=True)]
-        return values.sd * xp.exp(_interpolate(table, places))
+        cells = [_locate(view, x, size) for x, size in zip(positions, table.shape, strict=True)]
+        return values.sd * xp.exp(_interpolate(table, cells))
 
 
 def bernoulli_prior(prior: Posterior, n_features: int | None) -> BetaValues | None:
@@ -76,13 +79,15 @@ def bernoulli_prior(prior: Posterior, n_features: int | None) -> BetaValues | No
     return None
 
 
-def _before_and_after(prior: Posterior, kind: type) -> tuple[Any, Any] | None:
+def _before_and_after(prior: Posterior, kind: type[V]) -> tuple[V, V] | None:
     """Return the values before and after a reward of 0 on each arm, if they are of this kind."""
     before = prior_values(prior, None)
     if type(before) is not kind:
         return None
     arms = np.arange(len(prior.count))
-    return before, prior_values(prior.learn(Rows(arms, np.zeros(len(arms))), before.rng), None)
+    # A policy is prepared on the live path, and an update keeps the family.
+    updated = cast(LivePosterior, prior).update_batch(Rows(arms, np.zeros(len(arms))), before.rng)
+    return before, cast(V, prior_values(updated, None))
 
 
 def _locate(view: View, position: Array, size: int) -> tuple[Array, Array]:
@@ -92,11 +97,13 @@ def _locate(view: View, position: Array, size: int) -> tuple[Array, Array]:
     return below.astype(view.xp.int32), position - below
 
 
-def _interpolate(table: Array, places: list[tuple[Array, Array]], corner: tuple = ()) -> Array:
+def _interpolate(
+    table: Array, cells: list[tuple[Array, Array]], corner: tuple[Array, ...] = ()
+) -> Array:
     """Interpolate linearly along each axis in turn."""
-    if not places:
+    if not cells:
         return table[corner]
-    (below, share), *rest = places
+    (below, share), *rest = cells
     low, high = (_interpolate(table, rest, (*corner, below + side)) for side in (0, 1))
     return low + share * (high - low)
 

@@ -1,8 +1,9 @@
 """Information-directed sampling."""
 
-from bayesbandit.numerics.arrays import Array, one_hot, static
+from bayesbandit.numerics.arrays import Array, one_hot
+from bayesbandit.numerics.records import static
 from bayesbandit.numerics.settings import whole_number
-from bayesbandit.policies.contest import TINY, contest
+from bayesbandit.policies.joint_draws import TINY, draws_and_wins
 from bayesbandit.policies.policy import Policy, View
 
 
@@ -30,6 +31,7 @@ class InformationDirected(Policy):
 
     draws: int = static(default=256)
     needs_uncertainty = True
+    candidates_suffice = True
 
     def __post_init__(self) -> None:
         self.draws = whole_number("draws", self.draws, 2)
@@ -50,7 +52,7 @@ class InformationDirected(Policy):
     def _estimate(self, view: View) -> tuple[Array, Array]:
         """Return each arm's expected regret and information, (arms, lanes)."""
         xp = view.xp
-        sample, wins = contest(view, self.draws)
+        sample, wins = draws_and_wins(view, self.draws)
         regret = (sample.max(1, keepdims=True) - sample).mean(0)
         # By lane, (winner, draws) times (draws, arm).
         moved = wins.transpose(2, 1, 0) @ (sample - sample.mean(0)).transpose(2, 0, 1)
@@ -63,10 +65,12 @@ def _mix(
 ) -> tuple[Array, Array]:
     """Return the best chance of the first of two arms, and the ratio that it attains."""
     xp = view.xp
-    dearer, richer = regret - other_regret, gain - other_gain
-    # Only where the dearer arm teaches more can a true mix beat both. The ratio is convex.
-    trade = dearer * richer > TINY
-    level = (other_regret * richer - 2 * other_gain * dearer) / xp.where(trade, dearer * richer, 1)
-    chance = xp.where(trade, xp.clip(level, 0, 1), 1)
+    extra_regret, extra_gain = regret - other_regret, gain - other_gain
+    # Only where more regret buys more information can a mix beat both arms. The ratio is convex.
+    trade_off = extra_regret * extra_gain > TINY
+    level = (other_regret * extra_gain - 2 * other_gain * extra_regret) / xp.where(
+        trade_off, extra_regret * extra_gain, 1
+    )
+    chance = xp.where(trade_off, xp.clip(level, 0, 1), 1)
     mixed_regret = chance * regret + (1 - chance) * other_regret
     return chance, mixed_regret**2 / (chance * gain + (1 - chance) * other_gain + TINY)

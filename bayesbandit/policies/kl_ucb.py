@@ -10,7 +10,7 @@ from bayesbandit.policies.policy import IndexPolicy, View, prior_values
 
 NEWTON_STEPS = 4
 """From the starting bounds, enough for 1e-4 of the distance from the mean."""
-LEAST_COUNT = 1e-6
+MIN_COUNT = 1e-6
 """Decay can leave an arm less evidence than this, where its bound is 1 anyway."""
 TINY = 1e-18
 """Keeps divisors above 0; its square still fits float32."""
@@ -40,6 +40,7 @@ class KLUCB(IndexPolicy):
     c: float = 0.0
     low: float = 0.0
     high: float = 1.0
+    candidates_suffice = True
 
     def __post_init__(self) -> None:
         self.c = in_range("c", self.c)
@@ -49,7 +50,7 @@ class KLUCB(IndexPolicy):
             raise ValueError(f"high must be above low, {self.low:g}, not {self.high:g}.")
 
     def prepare(self, prior: Posterior, n_features: int | None) -> Self:
-        if prior.route != "average":
+        if prior.inference.has_uncertainty:
             sample = prior_values(prior, n_features).sample
             if sample.min() < self.low or sample.max() > self.high:
                 raise ValueError(
@@ -62,21 +63,21 @@ class KLUCB(IndexPolicy):
         xp, tried = view.xp, view.count > 0
         mean = (view.values.mean - self.low) / (self.high - self.low)
         log_t = xp.log(view.t)
-        budget = log_t + self.c * xp.log(xp.maximum(log_t, 1))
-        gap = _gap(view, xp.clip(mean, 0, 1), budget / xp.maximum(view.count, LEAST_COUNT))
+        threshold = log_t + self.c * xp.log(xp.maximum(log_t, 1))
+        gap = _gap(view, xp.clip(mean, 0, 1), threshold / xp.maximum(view.count, MIN_COUNT))
         return xp.where(tried, mean + gap, xp.inf)
 
 
 def _gap(view: View, mean: Array, divergence: Array) -> Array:
     """Solve KL(mean, mean + gap) = divergence; it is convex in v = -log(1 - gap / (1 - mean))."""
     xp = view.xp
-    p, room = xp.maximum(mean, TINY), xp.maximum(1 - mean, TINY)
+    p, one_minus_p = xp.maximum(mean, TINY), xp.maximum(1 - mean, TINY)
     d = xp.maximum(divergence, TINY)
     # Three upper bounds, each tight somewhere, so that Newton's steps descend to the root.
-    share = xp.minimum(d + xp.sqrt(d * d + 2 * p * d), xp.sqrt(2 * room * d)) / room
-    v = (d - p * xp.log(p)) / room
+    share = xp.minimum(d + xp.sqrt(d * d + 2 * p * d), xp.sqrt(2 * one_minus_p * d)) / one_minus_p
+    v = (d - p * xp.log(p)) / one_minus_p
     v = xp.where(share < 1, xp.minimum(v, -xp.log1p(-xp.where(share < 1, share, 0))), v)
     for _ in range(NEWTON_STEPS):
-        gap = -room * xp.expm1(-v)
-        v = xp.maximum(v - (room * v - p * xp.log1p(gap / p) - d) * (p + gap) / gap, v / 2)
+        gap = -one_minus_p * xp.expm1(-v)
+        v = xp.maximum(v - (one_minus_p * v - p * xp.log1p(gap / p) - d) * (p + gap) / gap, v / 2)
     return -(1 - mean) * xp.expm1(-v)

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, ClassVar, Self
+from types import ModuleType
+from typing import Any, ClassVar, Self, TypeAlias
 
 import jax
 import numpy as np
@@ -11,8 +11,12 @@ import numpy as np
 from bayesbandit.inference.posterior import Posterior
 from bayesbandit.inference.values import Values
 from bayesbandit.model.rows import Rows
-from bayesbandit.numerics.arrays import Array, Record
+from bayesbandit.numerics.arrays import Array, Numeric
 from bayesbandit.numerics.random import NumpyRandom, Random
+from bayesbandit.numerics.records import Configurable, cached
+
+Memory: TypeAlias = Any
+"""A policy's own state: any tree of arrays (..., lanes), or None."""
 
 
 @dataclass(eq=False)
@@ -23,6 +27,8 @@ class View:
 
     Attributes
     ----------
+    posterior
+        The posterior of all arms, which `values` and `count` read.
     t
         1 + the observations so far, (lanes or 1,).
     context
@@ -33,6 +39,9 @@ class View:
         The policy's own state, from `Policy.init` and `Policy.learn`.
     rng
         Random draws for each lane.
+    candidates
+        For a policy that declares `candidates_suffice`, the indices of the arms that it is shown,
+        or None for all.
     earlier
         In `Policy.learn`, the memory from before the first row of this update.
     """
@@ -41,24 +50,31 @@ class View:
     t: Array
     context: Array | None
     mask: Array | None
-    memory: Any
+    memory: Memory
     rng: Random
-    earlier: Any = None
+    candidates: Array | None = None
+    earlier: Memory = None
 
     @property
-    def xp(self) -> Any:
+    def xp(self) -> ModuleType:
         """`numpy` when live, `jax.numpy` when compiled."""
         return self.rng.xp
 
     @property
     def count(self) -> Array:
         """Each arm's observations, (arms, lanes or 1)."""
-        return self.posterior.count
+        count = self.posterior.count
+        return count if self.candidates is None else count[self.candidates]
 
-    @cached_property
+    @cached
     def values(self) -> Values:
         """The posterior of the arms' values: `draw()`, `mean`, `sd`, `quantile(q)`, `cdf(x)`."""
-        return self.posterior.values(self.context, self.rng)
+        return self.posterior.values(self.context, self.rng, self.candidates)
+
+    @property
+    def parametric_values(self) -> Values:
+        """The same as `values`, always as the posterior's own class, such as `BetaValues`."""
+        return self.posterior.values(self.context, self.rng, self.candidates)
 
     @property
     def sampled(self) -> bool:
@@ -66,26 +82,50 @@ class View:
         return "values" in vars(self) and "sample" in vars(self.values)
 
     def allowed(self, scores: Array) -> Array:
-        """Put the arms that may not be chosen strictly below all others."""
+        """Put the arms that may not be chosen strictly below all others.
+
+        Parameters
+        ----------
+        scores
+            One for each arm, (arms, lanes or 1).
+        """
         if self.mask is None:
             return scores
         lowest = self.xp.finfo(self.rng.dtype).min
         return self.xp.where(self.mask, self.xp.maximum(scores, lowest), -self.xp.inf)
 
     def shares(self, scores: Array) -> Array:
-        """Split a probability of 1 evenly among the allowed arms with the highest score."""
+        """Split a probability of 1 evenly among the allowed arms with the highest score.
+
+        Parameters
+        ----------
+        scores
+            One for each arm, (arms, lanes or 1).
+        """
         scores = self.allowed(scores)
         tied = (scores == scores.max(0)).astype(self.rng.dtype)
         return tied / tied.sum(0)
 
     def relative(self, scores: Array) -> Array:
-        """Subtract the highest allowed score, even an infinite one, from the allowed scores."""
+        """Subtract the highest allowed score, even an infinite one, from the allowed scores.
+
+        Parameters
+        ----------
+        scores
+            One for each arm, (arms, lanes or 1).
+        """
         xp, top = self.xp, self.allowed(scores).max(0)
         gaps = xp.where(scores == top, 0, scores - xp.where(scores == top, 0, top))
         return gaps if self.mask is None else xp.where(self.mask, gaps, -xp.inf)
 
     def softmax(self, scores: Array) -> Array:
-        """Split a probability of 1 among the allowed arms in proportion to exp(score)."""
+        """Split a probability of 1 among the allowed arms in proportion to exp(score).
+
+        Parameters
+        ----------
+        scores
+            One for each arm, (arms, lanes or 1).
+        """
         weights = self.xp.exp(self.relative(scores))
         return weights / weights.sum(0)
 
@@ -94,7 +134,7 @@ class View:
         return -self.xp.log(-self.xp.log(self.rng.uniform(len(self.count))))
 
 
-class Policy(Record, ABC):
+class Policy(Configurable, ABC):
     """A rule that scores the arms. The allowed arm with the highest score is chosen.
 
     Ties are broken at random. A subclass is a dataclass whose annotated fields are its settings;
@@ -116,41 +156,101 @@ class Policy(Record, ABC):
     reads_rewards: ClassVar[bool] = False
     """Whether the policy learns from raw rewards, and so cannot follow a model's "value" site."""
 
+    candidates_suffice: ClassVar[bool] = False
+    """Whether it may be shown only the arms that can be chosen, and so costs what those cost.
+
+    Otherwise it sees every arm that there ever was, and a mask. A subclass must declare it anew.
+    """
+
+    @property
+    def sees_only_candidates(self) -> bool:
+        return vars(type(self)).get("candidates_suffice", False)
+
     @abstractmethod
     def scores(self, view: View) -> Array:
-        """Score every arm: (arms, lanes or 1)."""
+        """Score every arm: (arms, lanes or 1).
+
+        Parameters
+        ----------
+        view
+            What the decision may rest on.
+        """
 
     def probabilities(self, view: View) -> Array | None:
-        """Return each arm's chance (arms, lanes or 1), or None to have it estimated from scores."""
+        """Return each arm's chance (arms, lanes or 1), or None to have it estimated from scores.
+
+        Parameters
+        ----------
+        view
+            What the decision may rest on.
+        """
         return None
 
     def check(self, posterior: Posterior) -> None:
-        """Raise a ValueError if this policy cannot work on `posterior`."""
-        if self.needs_uncertainty and posterior.route == "average":
+        """Raise a ValueError if this policy cannot work on `posterior`.
+
+        Parameters
+        ----------
+        posterior
+            The bandit's prior.
+        """
+        if self.needs_uncertainty and not posterior.inference.has_uncertainty:
             raise ValueError(
                 f"{type(self).__name__} needs a posterior, and Average() has only a mean. "
                 "Pass a model such as bb.models.beta_bernoulli, or a policy such as bb.UCB()."
             )
 
     def prepare(self, prior: Posterior, n_features: int | None) -> Self:
-        """Return the policy with any tables that it derives from the prior, set by `replace`."""
+        """Return the policy with any tables that it derives from the prior, set by `replace`.
+
+        Parameters
+        ----------
+        prior, n_features
+            The posterior before any row, and the width of the context or None.
+        """
         return self
 
-    def init(self, n_arms: int, n_features: int | None) -> Any:
-        """Return the first memory: a tree of NumPy arrays (..., 1), or None for no memory."""
+    def init(self, n_arms: int, n_features: int | None) -> Memory:
+        """Return the first memory: a tree of NumPy arrays (..., 1), or None for no memory.
+
+        Parameters
+        ----------
+        n_arms, n_features
+            How many arms there have been, and the width of the context or None.
+        """
         return None
 
-    def learn(self, view: View, rows: Rows) -> Any:
-        """Return the memory after one row in each lane; `view` is from before the update."""
+    def learn(self, view: View, rows: Rows) -> Memory:
+        """Return the memory after one row in each lane; `view` is from before the update.
+
+        Parameters
+        ----------
+        view
+            What the decision may rest on.
+        rows
+            `arm`, `reward`, `trials` and `weight`, each (lanes,) or a number, and `context`.
+        """
         return view.memory
 
-    def forget(self, memory: Any, factor: Array) -> Any:
-        """Return the memory once decay has multiplied all evidence by `factor`."""
+    def forget(self, memory: Memory, factor: Numeric) -> Memory:
+        """Return the memory once decay has multiplied all evidence by `factor`.
+
+        Parameters
+        ----------
+        memory, factor
+            The memory so far, and a number or (lanes,).
+        """
         return memory
 
-    def inherit(self, fresh: Any, old: Any) -> Any:
-        """Extend the memory `old` to added arms; `fresh` is the first memory for all arms."""
-        return jax.tree.map(lambda new, kept: np.concatenate([kept, new[len(kept) :]]), fresh, old)
+    def inherit(self, fresh: Memory, old: Memory) -> Memory:
+        """Extend the memory `old` to added arms; `fresh` is the first memory for all arms.
+
+        Parameters
+        ----------
+        fresh, old
+            The result of `init` for the new number of arms, and the memory so far.
+        """
+        return jax.tree.map(lambda new, x: np.concatenate([x, new[len(x) :]]), fresh, old)
 
 
 class IndexPolicy(Policy):
@@ -165,7 +265,13 @@ class RandomPolicy(Policy):
 
     @abstractmethod
     def preferences(self, view: View) -> Array:
-        """Return the logarithm of each arm's chance, up to a constant: (arms, lanes or 1)."""
+        """Return the logarithm of each arm's chance, up to a constant: (arms, lanes or 1).
+
+        Parameters
+        ----------
+        view
+            What the decision may rest on.
+        """
 
     def scores(self, view: View) -> Array:
         return view.relative(self.preferences(view)) + view.gumbel()

@@ -23,6 +23,7 @@ class Softmax(RandomPolicy):
     """
 
     temperature: float = 0.1
+    candidates_suffice = True
 
     def __post_init__(self) -> None:
         self.temperature = positive("temperature", self.temperature)

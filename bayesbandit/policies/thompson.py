@@ -19,6 +19,7 @@ class Thompson(Policy):
     """
 
     needs_uncertainty = True
+    candidates_suffice = True
 
     def scores(self, view: View) -> Array:
         return view.values.draw()

@@ -2,7 +2,7 @@
 
 from bayesbandit.numerics.arrays import Array, one_hot
 from bayesbandit.numerics.settings import in_range
-from bayesbandit.policies.contest import TINY, contest
+from bayesbandit.policies.joint_draws import TINY, draws_and_wins
 from bayesbandit.policies.policy import Policy, View
 
 REDRAWS = 64
@@ -32,6 +32,7 @@ class TopTwoThompson(Policy):
 
     beta: float = 0.5
     needs_uncertainty = True
+    candidates_suffice = True
 
     def __post_init__(self) -> None:
         self.beta = in_range("beta", self.beta, high=1)
@@ -39,7 +40,7 @@ class TopTwoThompson(Policy):
     def scores(self, view: View) -> Array:
         xp, rng = view.xp, view.rng
         leader = one_hot(rng.argmax(view.allowed(view.values.draw())), len(view.count))
-        sample, wins = contest(view, REDRAWS)
+        sample, wins = draws_and_wins(view, REDRAWS)
         gap = (sample * leader).sum(1, keepdims=True) - sample
         distance = gap.mean(0) / (gap.std(0) + TINY)
         # A race of exponential clocks picks in proportion to the wins, and scores above 0.

@@ -25,6 +25,7 @@ class UCB(IndexPolicy):
     """
 
     c: float = math.sqrt(2)
+    candidates_suffice = True
 
     def __post_init__(self) -> None:
         self.c = in_range("c", self.c)

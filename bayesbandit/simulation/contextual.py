@@ -1,17 +1,23 @@
 """Environments with a context."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from bayesbandit.numerics.arrays import Array, static
+from bayesbandit.live.arms import Label
+from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.random import Random
+from bayesbandit.numerics.records import static
 from bayesbandit.numerics.reductions import pick
 from bayesbandit.numerics.settings import in_range, whole_number
 from bayesbandit.simulation.environment import Environment, finite_array
+
+Payoff = Mapping[Any, Iterable[ArrayLike]] | Iterable[Iterable[ArrayLike]]
+"""What each arm pays, for each class."""
 
 DEFAULT_SIZE = 10
 """Arms and features of `Linear`, after the 10-armed testbed."""
@@ -50,7 +56,7 @@ class Linear(Environment):
         n_features: int | None = None,
         sigma: float = 1.0,
         *,
-        weights: Any = None,
+        weights: ArrayLike | None = None,
     ) -> None:
         shape: tuple[int, ...] = (DEFAULT_SIZE, DEFAULT_SIZE)
         if weights is not None:
@@ -111,9 +117,9 @@ class Classification(Environment):
     X: Array
     y: Array
     outcomes: Array
-    labels: tuple[Any, ...] = static()
+    labels: tuple[Hashable, ...] = static()
 
-    def __init__(self, X: Any, y: Any, payoff: Any = None) -> None:
+    def __init__(self, X: ArrayLike, y: ArrayLike, payoff: Payoff | None = None) -> None:
         self.X = finite_array("X", X, (2,), "(rows, features)")
         if np.shape(y) != self.X.shape[:1]:
             raise ValueError(f"y must have the shape ({len(self.X)},), not {np.shape(y)}.")
@@ -140,7 +146,7 @@ class Classification(Environment):
     def reward(self, problem: tuple[Array, Array], arm: Array, rng: Random) -> Array:
         return self.outcomes[problem[1], arm, _index(self.outcomes.shape[-1], rng)]
 
-    def check(self, arms: list[Any], runs: int) -> None:
+    def check(self, arms: list[Label], runs: int) -> None:
         if set(arms) == set(self.labels) and tuple(arms) != self.labels:
             raise ValueError(f"List the arms in the order {list(self.labels)}, not {arms}.")
 
@@ -153,7 +159,7 @@ def _index(size: int, rng: Random) -> Array:
     return (rng.key_data()[:, 0] % np.uint32(size)).astype(np.int32)
 
 
-def _outcomes(payoff: Any, classes: list[Any]) -> np.ndarray:
+def _outcomes(payoff: Payoff, classes: list[Hashable]) -> np.ndarray:
     """Lay out a payoff table as (classes, arms, equally likely outcomes)."""
     if isinstance(payoff, Mapping):
         if missing := [label for label in classes if label not in payoff]:

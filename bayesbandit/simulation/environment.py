@@ -6,11 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesbandit.numerics.arrays import Array, Record, static
+from bayesbandit.live.arms import Label
+from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.random import Random
+from bayesbandit.numerics.records import Configurable, static
 
 
-class Environment(Record, ABC):
+class Environment(Configurable, ABC):
     """Pure functions for a run's problem, its context and its rewards.
 
     A subclass is a dataclass whose annotated fields are its settings. Those annotated `int` are
@@ -41,30 +43,80 @@ class Environment(Record, ABC):
 
     @abstractmethod
     def problem(self, rng: Random) -> Any:
-        """Draw each run's hidden state at its first step: a tree of arrays (..., lanes or 1)."""
+        """Draw each run's hidden state at its first step: a tree of arrays (..., lanes or 1).
+
+        Parameters
+        ----------
+        rng
+            Random draws for each run.
+        """
 
     @abstractmethod
     def reward(self, problem: Any, arm: Array, rng: Random) -> Array:
-        """Draw the reward (lanes,) of each run's `arm` (lanes,)."""
+        """Draw each run's reward, (lanes,).
+
+        Parameters
+        ----------
+        problem
+            Each run's hidden state, from `problem` or `advance`.
+        arm
+            Each run's choice, as integers from 0: (lanes,).
+        rng
+            Random draws for each run.
+        """
 
     def means(self, problem: Any) -> Array:
-        """Return the arms' true values (arms, lanes). By default, that is all a problem holds."""
+        """Return the arms' true values (arms, lanes). By default, that is all a problem holds.
+
+        Parameters
+        ----------
+        problem
+            Each run's hidden state, from `problem` or `advance`.
+        """
         return problem
 
     def context(self, problem: Any) -> Array | None:
-        """Return what the bandit sees before it chooses: (features, lanes), or None."""
+        """Return what the bandit sees before it chooses: (features, lanes), or None.
+
+        Parameters
+        ----------
+        problem
+            Each run's hidden state, from `problem` or `advance`.
+        """
         return None
 
     def advance(self, problem: Any, rng: Random) -> Any:
-        """Return the problem at the next step: after drift, or with a new context."""
+        """Return the problem at the next step: after drift, or with a new context.
+
+        Parameters
+        ----------
+        problem
+            Each run's hidden state, from `problem` or `advance`.
+        rng
+            Random draws for each run.
+        """
         return problem
 
     def for_runs(self, runs: np.ndarray) -> Self:
-        """Narrow any settings that are given for each run to the runs with these indices."""
+        """Return the environment with any settings that are given for each run narrowed to some.
+
+        Parameters
+        ----------
+        runs
+            The index of the run in each lane, (lanes,).
+        """
         return self
 
-    def check(self, arms: list[Any], runs: int) -> None:
-        """Raise a ValueError if a bandit with these labels cannot have this many runs here."""
+    def check(self, arms: list[Label], runs: int) -> None:
+        """Raise a ValueError if a bandit cannot be simulated in this environment.
+
+        Parameters
+        ----------
+        arms
+            The bandit's labels, in order.
+        runs
+            The number of runs in the simulation.
+        """
 
     def extreme_rewards(self) -> Array:
         """List rewards that a model must accept, though they may be too rare to show in a trial."""
@@ -75,7 +127,7 @@ class Environment(Record, ABC):
         return None
 
 
-def finite_array(name: str, value: Any, ndims: tuple[int, ...], shape: str) -> np.ndarray:
+def finite_array(name: str, value: object, ndims: tuple[int, ...], shape: str) -> np.ndarray:
     """Copy a setting to a float64 array, or raise if it is empty, misshapen or not finite."""
     try:
         array = np.array(value, dtype=float)

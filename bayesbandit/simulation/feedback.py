@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 
 from bayesbandit.model.rows import Rows
-from bayesbandit.numerics.arrays import Array, Record, static
+from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.records import Record, static
 from bayesbandit.state import State
 
 
@@ -19,13 +21,13 @@ class Feedback(Record):
     size
         Room for the rows that wait, at least `batch` + `delay`. With 1, none ever does.
     waiting
-        Their arms, rewards and any contexts, each (size, ..., lanes), in a ring.
+        Their arms, rewards and any contexts, each (size, ..., lanes), in a ring buffer.
     """
 
-    batch: Array
-    delay: Array
+    batch: jax.Array | int
+    delay: jax.Array | int
     size: int = static()
-    waiting: tuple[Array, ...] = ()
+    waiting: tuple[jax.Array, ...] = ()
 
     @classmethod
     def of(cls, batch: int, delay: int, steps: int) -> Self:

@@ -1,25 +1,23 @@
 """An environment whose truth is drawn from a model's prior."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
 from bayesbandit.errors import ModelError
-from bayesbandit.inference.general.prior import is_sampled
-from bayesbandit.live.arms import Arms
+from bayesbandit.live.arms import Arms, Label, Settings
 from bayesbandit.live.inputs import Features
-from bayesbandit.model.contract import check
-from bayesbandit.model.latents import Drawn
-from bayesbandit.model.model import Model
+from bayesbandit.model.building import build
+from bayesbandit.model.captured import ModelFunction
+from bayesbandit.model.model import Latents, Model
+from bayesbandit.model.sampling import draw_latents, draw_rewards
 from bayesbandit.numerics.arrays import Array
-from bayesbandit.numerics.host import float64_on_cpu, over_lanes
-from bayesbandit.numerics.jax_random import as_key
+from bayesbandit.numerics.compiling import UNOPTIMISED, call_on_host, compiled
 from bayesbandit.numerics.random import Random
 from bayesbandit.simulation.environment import Environment
 
-Problem = tuple[dict[str, Array], Array | None]
+Problem = tuple[Latents, Array | None]
 """Each run's true latents, and its present context."""
 
 
@@ -31,8 +29,14 @@ class FromModel(Environment):
 
     Parameters
     ----------
-    model, arms, prior, n_features
-        As for `Bandit`. A context is drawn from N(0, I) at each step.
+    model
+        A NumPyro reward model, as for `Bandit`.
+    arms
+        Their number, their labels, or {label: settings}.
+    prior
+        Settings of the model that all arms share.
+    n_features
+        The width of the context, or its features' names. It is drawn from N(0, I) at each step.
 
     Examples
     --------
@@ -48,25 +52,35 @@ class FromModel(Environment):
 
     def __init__(
         self,
-        model: Callable[..., Any],
-        arms: Any,
+        model: ModelFunction,
+        arms: int | Iterable[Label] | Mapping[Label, Settings],
         *,
-        prior: Mapping[str, Any] | None = None,
+        prior: Settings | None = None,
         n_features: int | Iterable[str] | None = None,
     ) -> None:
         settings, width = Arms.parse(arms).settings, Features.parse(n_features).count
-        self.model = check(Model.bind(model, prior or {}, settings, width)).model
-        with float64_on_cpu():
-            jax.eval_shape(_check_sampled, self.model)
+        self.model = build(model, prior or {}, settings, width)
+        structure = self.model.structure
+        sites = structure.priors | {structure.likelihood.site: structure.likelihood}
+        for name in [
+            *structure.factors,
+            *(k for k, x in sites.items() if x.scaled or x.sampler is None),
+        ]:
+            raise ModelError(
+                f"FromModel cannot draw from the site {name!r}: it is a factor, is scaled, masked "
+                "or improper, or is not one of NumPyro's own distributions. Subclass Environment."
+            )
 
     def problem(self, rng: Random) -> Problem:
-        return self.advance((over_lanes(_latents, self.model, rng.key_data().T), None), rng)
+        arguments = self.model, rng.key_data().T
+        return self.advance(
+            (call_on_host(_latents, *arguments) if rng.xp is np else _latents(*arguments), None),
+            rng,
+        )
 
     def advance(self, problem: Problem, rng: Random) -> Problem:
-        width = self.model.program.n_features
-        if width is None:
-            return problem
-        return problem[0], rng.normal(width)
+        width = self.model.n_features
+        return problem if width is None else (problem[0], rng.normal(width))
 
     def context(self, problem: Problem) -> Array | None:
         return problem[1]
@@ -75,34 +89,24 @@ class FromModel(Environment):
         return self.model.values(*problem)
 
     def reward(self, problem: Problem, arm: Array, rng: Random) -> Array:
-        return over_lanes(_rewards, self.model, (rng.key_data().T, arm, *problem))
+        arguments = self.model, rng.key_data().T, arm, *problem
+        return call_on_host(_rewards, *arguments) if rng.xp is np else _rewards(*arguments)
 
 
-def _check_sampled(model: Model) -> None:
-    trace = model.trace(None, 0)
-    for name, site in (trace.priors | trace.factors | trace.observations).items():
-        if name in trace.factors or site["scale"] is not None or not is_sampled(site["fn"]):
-            raise ModelError(
-                f"FromModel cannot draw from the site {name!r}: it is a factor, is scaled, masked "
-                "or improper, or is not one of NumPyro's own distributions. Subclass Environment."
-            )
+_latents = compiled(options=UNOPTIMISED)(draw_latents)
 
 
-@jax.jit
-def _latents(model: Model, keys: Array) -> dict[str, Array]:
-    def of_run(data: Array) -> dict[str, Array]:
-        def of_copy(copy: Array) -> dict[str, Array]:
-            return model.trace(Drawn(jax.random.fold_in(as_key(data), copy)), copy).latents
+@compiled(options=UNOPTIMISED)
+def _rewards(
+    model: Model, keys: Array, arm: Array, latents: Latents, context: Array | None
+) -> Array:
+    def of_run(key: Array, arm: Array, latents: Latents, context: Array | None) -> Array:
+        key, latents, context = jax.tree.map(
+            lambda x: x[..., None], (key[:, None], latents, context)
+        )
+        row = None if context is None else context[:, None]
+        return draw_rewards(
+            model.select(arm[None]), model.take(latents, arm[None]), key, context=row
+        )[0, 0]
 
-        return of_copy(jnp.int32(0)) if model.joint else jax.vmap(of_copy)(jnp.arange(model.copies))
-
-    return jax.vmap(of_run, -1, -1)(keys)
-
-
-@jax.jit
-def _rewards(model: Model, lanes: Any) -> Array:
-    def of_run(data: Array, arm: Array, latents: Any, context: Array | None) -> Array:
-        own = latents if model.joint else {name: x[arm] for name, x in latents.items()}
-        return model.trace(own, arm, context).observed["fn"].sample(as_key(data)).reshape(()) * 1.0
-
-    return jax.vmap(of_run, -1)(*lanes)
+    return jax.vmap(of_run, -1)(keys, arm, latents, context)

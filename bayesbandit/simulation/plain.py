@@ -1,11 +1,13 @@
 """Environments without a context."""
 
 import math
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import rel_entr
 
+from bayesbandit.live.arms import Label
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.random import Random
 from bayesbandit.numerics.reductions import pick
@@ -15,11 +17,17 @@ from bayesbandit.simulation.environment import Environment, finite_array
 
 
 class GivenMeans(Environment):
-    """Arms whose means are in a table, (arms,) or (runs, arms)."""
+    """Arms whose means are in a table.
+
+    Parameters
+    ----------
+    means
+        (arms,), or (runs, arms) to give each run its own problem.
+    """
 
     table: Array
 
-    def __init__(self, means: Any) -> None:
+    def __init__(self, means: ArrayLike) -> None:
         self.table = finite_array("means", means, (1, 2), "(arms,) or (runs, arms)")
 
     def problem(self, rng: Random) -> Array:
@@ -29,7 +37,7 @@ class GivenMeans(Environment):
         table = np.atleast_2d(self.table)
         return self.replace(table=table[runs % len(table)])
 
-    def check(self, arms: list[Any], runs: int) -> None:
+    def check(self, arms: list[Label], runs: int) -> None:
         if self.table.ndim == 2 and len(self.table) != runs:
             raise ValueError(
                 f"means has a row for each of {len(self.table)} runs, but runs is {runs}. "
@@ -51,7 +59,7 @@ class Bernoulli(GivenMeans):
     4.97
     """
 
-    def __init__(self, means: Any) -> None:
+    def __init__(self, means: ArrayLike) -> None:
         super().__init__(means)
         for mean in (self.table.min(), self.table.max()):
             in_range("Each of the means", float(mean), high=1)
@@ -88,7 +96,7 @@ class Gaussian(GivenMeans):
 
     sigma: Array
 
-    def __init__(self, means: Any, sigma: Any = 1.0) -> None:
+    def __init__(self, means: ArrayLike, sigma: ArrayLike = 1.0) -> None:
         super().__init__(means)
         arms = self.table.shape[-1]
         sigma = finite_array("sigma", sigma, (0, 1), "() or (arms,)")
@@ -116,6 +124,10 @@ class Testbed(Environment):
 
     Parameters
     ----------
+    arms
+        The number of arms.
+    mean
+        The centre of the distribution of their means.
     drift
         After every step, each mean takes an independent N(0, drift) step.
 

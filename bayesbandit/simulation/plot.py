@@ -1,14 +1,16 @@
 """The picture of a simulation."""
 
 from itertools import cycle, product
-from typing import Any
+from typing import TypedDict
 
 import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
+from matplotlib.typing import ColorType
 
 LABELS = {"reward": "Mean reward", "optimal": "Optimal choices", "regret": "Cumulative regret"}
 
@@ -28,13 +30,20 @@ AS_TEXT = {"parse_math": False, "usetex": False}
 """Names and labels are never read as formulas."""
 
 
+class Style(TypedDict):
+    """How one bandit is drawn."""
+
+    linestyle: str
+    color: ColorType
+
+
 def plot(data: xr.Dataset) -> Figure:
     """Draw `Result.data` in four panels."""
     figure, panels = plt.subplots(2, 2, figsize=(11, 7.5), layout="constrained")
     names = [str(name) for name in data.bandit.values]
     colours = plt.rcParams["axes.prop_cycle"].by_key().get("color", ["black"])
     looks = zip(names, cycle(product(["-", "--", "-."], colours)))
-    styles = [{"linestyle": line, "color": colour} for _, (line, colour) in looks]
+    styles = [Style(linestyle=line, color=colour) for _, (line, colour) in looks]
     for axes, name in zip(panels.flat, LABELS, strict=False):
         lines = _curves(axes, data, name, styles)
     panels[0, 1].yaxis.set_major_formatter(PercentFormatter(1))
@@ -60,7 +69,7 @@ def _binned(x: xr.DataArray) -> np.ndarray:
     return x.coarsen(step=-(-x.sizes["step"] // MAX_POINTS), boundary="pad").mean().values
 
 
-def _curves(axes: Axes, data: xr.Dataset, name: str, styles: list[dict[str, Any]]) -> list[Any]:
+def _curves(axes: Axes, data: xr.Dataset, name: str, styles: list[Style]) -> list[Line2D]:
     steps, lines = _binned(data.step), []
     errors = _binned(data[f"{name}_se"].fillna(0))
     for mean, error, style in zip(_binned(data[name]), BAND * errors, styles, strict=True):
@@ -70,7 +79,7 @@ def _curves(axes: Axes, data: xr.Dataset, name: str, styles: list[dict[str, Any]
     return lines
 
 
-def _bound(axes: Axes, data: xr.Dataset) -> Any:
+def _bound(axes: Axes, data: xr.Dataset) -> Line2D:
     # In a short run the bound can lie far above every curve, and must not flatten them.
     low, high = axes.get_ylim()
     steps = _binned(data.step)
@@ -79,7 +88,7 @@ def _bound(axes: Axes, data: xr.Dataset) -> Any:
     return axes.plot(steps, bound, ":", color="gray")[0]
 
 
-def _arms(axes: Axes, data: xr.Dataset, styles: list[dict[str, Any]]) -> None:
+def _arms(axes: Axes, data: xr.Dataset, styles: list[Style]) -> None:
     regret = data.arm_regret.values
     shown = np.sort(np.argsort(-regret.max(0), kind="stable")[:MAX_ARMS])
     places, width = np.arange(len(shown)), 1 / (len(styles) + 1)

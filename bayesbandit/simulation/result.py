@@ -1,12 +1,13 @@
 """What a simulation found."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayesbandit.live.arms import Label
 from bayesbandit.simulation.tally import Tally
 
 if TYPE_CHECKING:
@@ -32,9 +33,25 @@ class Result:
 
     @classmethod
     def of(
-        cls, tallies: dict[str, Tally], arms: list[Any], attrs: dict[str, Any], bound: float | None
+        cls,
+        tallies: dict[str, Tally],
+        arms: list[Label],
+        attrs: dict[str, object],
+        bound: float | None,
     ) -> Self:
-        """Label the statistics of each bandit; `bound` is the Lai-Robbins constant, if any."""
+        """Label the statistics of a simulation.
+
+        Parameters
+        ----------
+        tallies
+            Each bandit's statistics, by its name.
+        arms
+            The labels of the arms.
+        attrs
+            The settings to record in `data.attrs`.
+        bound
+            The Lai-Robbins constant, or None.
+        """
         each = list(tallies.values())
         means, errors = np.stack([t.means for t in each], 1), np.stack([t.errors for t in each], 1)
         runs, by_step, by_arm = each[0].runs, ("bandit", "step"), ("bandit", "arm")

@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
+from bayesbandit.live.arms import Label
 from bayesbandit.numerics.settings import whole_number
 from bayesbandit.simulation.environment import Environment
 from bayesbandit.simulation.feedback import Feedback
@@ -18,7 +20,7 @@ from bayesbandit.simulation.workers import play_all
 from bayesbandit.state import State
 
 if TYPE_CHECKING:
-    from bayesbandit.live.bandit import Bandit
+    from bayesbandit.bandit import Bandit
 
 MAX_STEPS = 10**8
 """The curves of one bandit then take 5 GB."""
@@ -26,7 +28,7 @@ MAX_STEPS = 10**8
 MAX_RUNS = 10**9
 """The runs' total regrets then take 8 GB."""
 
-LONGEST_WAIT = 10**9
+MAX_DELAY = 10**9
 """Compiled code counts steps in 32 bits."""
 
 
@@ -39,7 +41,7 @@ def simulate(
     seed: int | None = None,
     batch: int = 1,
     delay: int = 0,
-    dtype: Any = None,
+    dtype: DTypeLike | None = None,
     executor: Executor | None = None,
 ) -> Result:
     """Play each bandit for `runs` independent runs of `steps` steps, in compiled code.
@@ -53,6 +55,8 @@ def simulate(
         One of `bayesbandit.envs`, or an `Environment` of your own.
     bandits
         {name: Bandit}. Their arms are the environment's, by position.
+    steps, runs
+        The decisions in one run, and the number of runs.
     seed
         Fixes each run's random stream, whatever the number of runs, threads or workers.
     batch
@@ -77,8 +81,8 @@ def simulate(
     steps = whole_number("steps", steps, high=MAX_STEPS)
     runs = whole_number("runs", runs, high=MAX_RUNS)
     feedback = Feedback.of(
-        whole_number("batch", batch, 1, LONGEST_WAIT),
-        whole_number("delay", delay, 0, LONGEST_WAIT),
+        whole_number("batch", batch, 1, MAX_DELAY),
+        whole_number("delay", delay, 0, MAX_DELAY),
         steps,
     )
     if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
@@ -94,32 +98,40 @@ def simulate(
         # One type for all, since the problems that are drawn depend on it.
         resolves = all(trial.float32_resolves(state, steps) for state in states)
         dtype = "float32" if resolves else "float64"
-    dtype = _floating(dtype)
+    precision = _floating(dtype)
 
     def job(state: State, features: int) -> Job:
         # Beside its state, a run has its problem, two sums for each arm, and the rows that wait.
         numbers = trial.problem_size + 2 * len(trial.means) + feedback.size * (2 + features)
-        run_bytes = state_bytes(state, steps, dtype) + numbers * dtype.itemsize
-        fits = state.posterior.route not in ("conjugate", "average")
-        layout = Layout.of(runs, steps, len(trial.means), run_bytes, fits, jax.default_backend())
+        run_bytes = state_bytes(state, steps, precision) + numbers * precision.itemsize
+        refits = state.posterior.inference.refits
+        layout = Layout.of(runs, steps, len(trial.means), run_bytes, refits, jax.default_backend())
         key = seeds.generate_state(2)
-        return Job(env, state, feedback, features > 0, key, steps, runs, dtype, layout)
+        return Job(env, state, feedback, features > 0, key, steps, runs, precision, layout)
 
-    jobs = [job(s, b.n_features or 0) for s, b in zip(states, bandits.values(), strict=True)]
+    jobs = [
+        job(s.compilable(b.model), b.n_features or 0).fingerprinted()
+        for s, b in zip(states, bandits.values(), strict=True)
+    ]
     tallies = dict(zip(bandits, play_all(jobs, executor), strict=True))
     for name, tally in tallies.items():
         if tally.pulls.sum() != steps * runs or not np.isfinite(tally.means).all():
             raise FloatingPointError(
-                f"The bandit {name!r} met a score or a reward that is not a number, in {dtype}. "
-                "Check its policy and the environment, or pass dtype='float64'."
+                f"The bandit {name!r} met a score or a reward that is not a number, in "
+                f"{precision}. Check its policy and the environment, or pass dtype='float64'."
             )
     first, *others = (list(bandit.arms) for bandit in bandits.values())
-    arms = first if all(arms == first for arms in others) else list(range(len(first)))
-    settings = {"seed": str(seeds.entropy), "dtype": dtype.name, "batch": batch, "delay": delay}
+    arms: list[Label] = first if all(x == first for x in others) else list(range(len(first)))
+    settings: dict[str, object] = {
+        "seed": str(seeds.entropy),
+        "dtype": precision.name,
+        "batch": batch,
+        "delay": delay,
+    }
     return Result.of(tallies, arms, settings, env.lai_robbins())
 
 
-def _check_kinds(env: Any, bandits: Any, executor: Any) -> None:
+def _check_kinds(env: object, bandits: object, executor: object) -> None:
     if not isinstance(env, Environment):
         raise TypeError(f"env must be an Environment, such as bb.envs.Testbed(), not {env!r}.")
     if not isinstance(bandits, Mapping) or not all(hasattr(b, "state") for b in bandits.values()):
@@ -133,7 +145,7 @@ def _check_kinds(env: Any, bandits: Any, executor: Any) -> None:
         )
 
 
-def _floating(dtype: Any) -> np.dtype:
+def _floating(dtype: object) -> np.dtype:
     for kind in map(np.dtype, ("float32", "float64")):
         if kind.name == dtype if isinstance(dtype, str) else kind == dtype:
             return kind

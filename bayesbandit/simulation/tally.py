@@ -1,6 +1,7 @@
 """Statistics of some runs, which combine without cancellation."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -14,7 +15,7 @@ class Tally:
 
     runs: int
     means: np.ndarray
-    scatters: np.ndarray
+    sums_of_squares: np.ndarray
     pulls: np.ndarray
     arm_regret: np.ndarray
     regrets: list[np.ndarray]
@@ -25,9 +26,9 @@ class Tally:
         return cls(
             len(regret),
             np.hstack([window.means for window in windows], dtype=float)[:, :steps],
-            np.hstack([window.scatters for window in windows], dtype=float)[:, :steps],
-            sum(np.asarray(window.pulls, float) for window in windows),  # type: ignore[arg-type]
-            sum(np.asarray(window.arm_regret, float) for window in windows),  # type: ignore[arg-type]
+            np.hstack([window.sums_of_squares for window in windows], dtype=float)[:, :steps],
+            reduce(np.add, (np.array(window.pulls, float) for window in windows)),
+            reduce(np.add, (np.array(window.arm_regret, float) for window in windows)),
             [regret],
         )
 
@@ -35,7 +36,7 @@ class Tally:
         """Take in later runs, by the pairwise update of Chan, Golub and LeVeque."""
         gap, share = other.means - self.means, other.runs / (self.runs + other.runs)
         self.means += share * gap
-        self.scatters += other.scatters + self.runs * share * gap**2
+        self.sums_of_squares += other.sums_of_squares + self.runs * share * gap**2
         self.runs += other.runs
         self.pulls += other.pulls
         self.arm_regret += other.arm_regret
@@ -44,4 +45,4 @@ class Tally:
     @property
     def errors(self) -> np.ndarray:
         """The standard errors of `means`. One run has none."""
-        return np.sqrt(self.scatters / (self.runs * (self.runs - 1) or np.nan))
+        return np.sqrt(self.sums_of_squares / (self.runs * (self.runs - 1) or np.nan))

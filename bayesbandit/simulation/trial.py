@@ -1,14 +1,21 @@
 """A short trial of an environment on NumPy, to check a set-up before anything is compiled."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
+from bayesbandit.model.model import Model
+from bayesbandit.numerics.compiling import jax_settings
 from bayesbandit.numerics.random import NumpyRandom
 from bayesbandit.simulation.environment import Environment
 from bayesbandit.state import State
+
+if TYPE_CHECKING:
+    from bayesbandit.bandit import Bandit
 
 LANES = 128
 STEPS = 4
@@ -43,7 +50,7 @@ class Trial:
         rng = NumpyRandom(np.random.default_rng(0), LANES)
         some = env.for_runs(np.linspace(0, runs - 1, LANES).astype(int))
         means, contexts, rewards, noise = [], [], [], []
-        with jax.enable_x64(True):
+        with jax_settings(x64=True):
             problem = some.problem(rng)
             for _ in range(STEPS):
                 problem = jax.tree.map(_in_all_lanes, problem)
@@ -62,7 +69,7 @@ class Trial:
             sum(np.size(x) for x in jax.tree.leaves(problem)) // LANES,
         )
 
-    def check(self, name: str, bandit: Any) -> None:
+    def check(self, name: str, bandit: "Bandit") -> None:
         """Raise a ValueError if `bandit` cannot play in the environment."""
         if len(bandit.arms) != len(self.means):
             raise ValueError(
@@ -85,25 +92,31 @@ class Trial:
 
     def float32_resolves(self, state: State, steps: int) -> bool:
         """Whether counts, sums and gaps between arms all survive float32's rounding."""
+        if state.posterior.needs_float64:
+            return False
         size = abs(self.means).max()
         gaps = self.means.max(0) - self.means
         gap = np.median(np.where(gaps > 0, gaps, np.inf).min(0))
         unit = abs(self.noise).max() and np.hypot.reduce(self.noise) / np.sqrt(self.noise.size)
         contexts = np.ones((1, 1)) if self.contexts is None else self.contexts
-        leaves = [self.rewards, *contexts, *jax.tree.leaves(state)]
+        leaves = [self.rewards, *contexts, *_numbers_of(state)]
         floats = [np.asarray(x) for x in leaves if np.result_type(x).kind == "f"]
         scales = [abs(x).max(initial=0, where=np.isfinite(x)) for x in floats]
         if not all(1 / FLOAT32_SCALE < scale < FLOAT32_SCALE for scale in scales if scale):
             return False
         growth = max(1, size / (unit or gap), (contexts**2).mean(1).max())
         return bool(
-            not state.posterior.needs_float64
-            and (state.seen.max() + steps) * growth <= FLOAT32_BUDGET
-            and gap > FLOAT32_GAP * size
+            (state.seen.max() + steps) * growth <= FLOAT32_BUDGET and gap > FLOAT32_GAP * size
         )
 
 
-def _in_all_lanes(x: Any) -> np.ndarray:
+def _numbers_of(state: State) -> Iterator[np.ndarray]:
+    """Give a state's arrays and its model's constants, each of which has a scale of its own."""
+    for leaf in jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, Model)):
+        yield from [*leaf.constants, *jax.tree.leaves(leaf)] if isinstance(leaf, Model) else [leaf]
+
+
+def _in_all_lanes(x: ArrayLike) -> np.ndarray:
     if np.shape(x)[-1:] not in ((1,), (LANES,)):
         raise ValueError(
             f"A problem holds an array of shape {np.shape(x)} for {LANES} lanes. Put the lanes "
@@ -112,7 +125,7 @@ def _in_all_lanes(x: Any) -> np.ndarray:
     return np.broadcast_to(x, (*np.shape(x)[:-1], LANES))
 
 
-def _shaped(env: Environment, method: str, x: Any, shape: str) -> np.ndarray:
+def _shaped(env: Environment, method: str, x: ArrayLike, shape: str) -> np.ndarray:
     x, name = np.asarray(x, float), f"{type(env).__name__}.{method}"
     if x.ndim != len(shape.split()) or x.shape[-1] != LANES:
         raise ValueError(f"{name} must give the shape {shape}, not {x.shape} for {LANES} lanes.")

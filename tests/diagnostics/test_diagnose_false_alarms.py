@@ -5,6 +5,7 @@ import pytest
 from gallery import gallery_model
 
 import bayesbandit as bb
+from bayesbandit.bandit import _bandit_of
 from bayesbandit.live.stream import Stream
 
 pytestmark = pytest.mark.slow
@@ -49,7 +50,7 @@ def alarms(start, truth, runs, steps, batches):
     count = 0
     for run in range(runs):
         rng = np.random.default_rng(run)
-        bandit, pull = start._of(start._now, Stream(run)), truth(rng, len(start.arms))
+        bandit, pull = _bandit_of(start._now, Stream(run)), truth(rng, len(start.arms))
         for _ in range(batches):
             arm = bandit.choose(n=steps // batches)
             bandit.update(arm, pull(rng, arm))
@@ -70,7 +71,7 @@ def test_a_regression():
     start = bb.Bandit(3, bb.models.linear, prior={"mean": 0, "scale": 1}, n_features=4)
     count = 0
     for run in range(100):
-        rng, bandit = np.random.default_rng(run), start._of(start._now, Stream(run))
+        rng, bandit = np.random.default_rng(run), _bandit_of(start._now, Stream(run))
         weights = rng.normal(size=(3, 4))
         for context in rng.normal(size=(50, 20, 4)):
             arm = bandit.choose(context)

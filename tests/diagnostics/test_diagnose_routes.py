@@ -48,7 +48,7 @@ def particles():
 def altered(bandit, change):
     """Return the problems in a bandit's record of its fit, after a change to it."""
     fit = bandit.state.posterior.fit(NumpyRandom(np.random.default_rng(0)))
-    _, findings = computation.check(bandit._now.subject(), replace(fit, **change(fit)))
+    _, findings = computation.check(bandit._now, replace(fit, **change(fit)))
     return {finding.check: finding for finding in findings if finding.problem}
 
 
@@ -78,11 +78,13 @@ def test_sporadic_divergences_are_a_problem_only_at_small_steps(funnel, count, a
 
 def test_chains_that_disagree_or_crawl(funnel):
     def apart(fit):
-        return {"latents": fit.latents | {"mu": fit.latents["mu"] + 5 * np.arange(4)[:, None]}}
+        return {
+            "latents": fit.latents | {"mu": fit.latents["mu"] + 5 * np.repeat(np.arange(4), 512)}
+        }
 
     def crawling(fit):
         energy = np.sort(fit.sample_stats["energy"], axis=1)
-        latents = {"mu": np.repeat(fit.latents["mu"][:, ::64], 64, axis=1)}
+        latents = {"mu": np.repeat(fit.latents["mu"][::64], 64)}
         return {"latents": latents, "sample_stats": fit.sample_stats | {"energy": energy}}
 
     assert "'mu'" in altered(funnel, apart)["R-hat"].message

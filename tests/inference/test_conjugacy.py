@@ -196,6 +196,6 @@ def test_a_look_alike_is_not_matched(name):
 def test_a_wrong_closed_form_is_caught_by_its_density(monkeypatch):
     from bayesbandit.inference.conjugate import beta
 
-    monkeypatch.setattr(beta, "_prior", lambda outline, name: [np.full((3, 1), 2.0)] * 2)
+    monkeypatch.setattr(beta, "_prior", lambda reading, name: [np.full((3, 1), 2.0)] * 2)
     with pytest.raises(bb.ModelError, match="conjugate"):
         bb.Bandit(3, bb.models.beta_bernoulli, inference="conjugate")

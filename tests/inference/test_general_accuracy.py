@@ -87,7 +87,7 @@ def test_simulation_based_calibration(route):
             arm = np.repeat(np.arange(10), rows)
             bandit.update(arm, mu[arm] + sigma[arm] * rng.standard_t(4, len(arm)))
         draws = bandit.state.posterior.latents(known.NumpyRandom(rng), 1000)
-        ranks.append([(draws[k][..., 0] < x).mean(0) for k, x in (("mu", mu), ("sigma", sigma))])
+        ranks.append([(x > draws[k].T).mean(0) for k, x in (("mu", mu), ("sigma", sigma))])
     for rank in np.hstack(ranks):
         # The second statistic sees a posterior that is too wide or too narrow. False alarms: 0.4%.
         assert stats.kstest(rank, "uniform").pvalue > 0.001

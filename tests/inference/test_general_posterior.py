@@ -12,7 +12,6 @@ from numpyro.infer.autoguide import AutoDelta, AutoLaplaceApproximation, AutoNor
 from scipy import stats
 
 import bayesbandit as bb
-from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.random import NumpyRandom
 
 slow = pytest.mark.slow
@@ -66,10 +65,11 @@ def assert_exact(bandit, count, total):
 
 def test_auto_follows_the_number_of_latents():
     def skewed(arm, n_arms, reward=None):
-        mu = numpyro.sample("mu", dist.Gumbel().expand([n_arms]))
+        centre = numpyro.sample("centre", dist.Normal())
+        mu = numpyro.sample("mu", dist.Gumbel(centre).expand([n_arms]))
         numpyro.sample("reward", dist.Normal(mu[arm]), obs=reward)
 
-    few, many = bb.Bandit(16, skewed), bb.Bandit(17, skewed)
+    few, many = bb.Bandit(15, skewed), bb.Bandit(16, skewed)
     assert (few.route, many.route) == ("smc", "nuts")
     assert "17 latents" in many.explain()
     assert "sufficient statistics" in many.explain()
@@ -146,10 +146,10 @@ def test_a_billion_rows_far_from_zero():
     bandit = bb.Bandit(2, unknown_sigma, seed=0)
     bandit.update([0, 0, 1, 1], 1e9 + np.array([-1, 1, 0, 2]), weight=5e8)
     assert_near(np.asarray(bandit.draws(20_000)) - 1e9, np.array([0, 1]), 1e9**-0.5)
-    size = sum(x.nbytes for x in jax.tree.leaves(bandit.state.posterior))
+    size = sum(np.asarray(x).nbytes for x in jax.tree.leaves(bandit.state.posterior))
     bandit.update(0, 1e9)
     assert bandit.state.posterior.count[0, 0] == 1e9 + 1
-    assert size == sum(x.nbytes for x in jax.tree.leaves(bandit.state.posterior))
+    assert size == sum(np.asarray(x).nbytes for x in jax.tree.leaves(bandit.state.posterior))
 
 
 def test_identical_rewards_leave_finite_draws():
@@ -172,9 +172,17 @@ def test_mostly_identical_rewards_under_heavy_tails():
     bandit = bb.Bandit(1, gallery_model("student_t"), seed=0)
     for reward in [0.0] * 30 + [1.0, 0.0, 0.0, 2.0]:
         bandit.update(0, reward)
-    # 32 zeros share one deviation of the prior's median σ, 1.35, so the sd is near 1.35 / 32.
-    row = bandit.summary().loc[0]
-    assert abs(row["mean"]) < row["sd"] == pytest.approx(1.35 / 32, rel=0.5)
+    # The 32 zeros share one deviation of the prior's median σ, half of them on either side.
+    step = stats.halfnorm.median(scale=2) / 32**0.5
+    mu, sigma, extra = np.ix_(*map(np.linspace, (-0.4, 0.1, 0.1), (0.5, 0.9, 80), (90, 80, 200)))
+    density = stats.norm.pdf(mu, 0, 5) * stats.halfnorm.pdf(sigma, 0, 2)
+    density = density * stats.gamma.pdf(extra, 2, scale=10)
+    for reward, count in ((-step, 16), (step, 16), (1, 1), (2, 1)):
+        density *= stats.t.pdf(reward, 2 + extra, mu, sigma) ** count
+    marginal, mu = density.sum((1, 2)), mu.ravel()
+    mean = np.average(mu, weights=marginal)
+    sd = np.average((mu - mean) ** 2, weights=marginal) ** 0.5
+    assert_near(bandit.draws(20_000)[:, 0], mean, sd)
 
 
 @slow
@@ -183,13 +191,11 @@ def test_an_arm_that_returns_with_another_prior_is_fitted_again():
         mu = numpyro.sample("mu", dist.Normal(centre, 2.0))
         numpyro.sample("reward", dist.Normal(mu, 1.0), obs=reward)
 
-    old, new = (
-        bb.Bandit(3, centred, prior={"centre": centre}, inference="smc", seed=0)
-        for centre in (5.0, 0.0)
-    )
-    taught = old.state.posterior.learn(Rows(np.array([0]), np.array([1.0])), rng())
-    draws = new.state.posterior.inherit(taught, rng()).values(None, rng()).draw(20_000)
-    assert_near(draws[:, 0, 0], 0.8, 1.25**-0.5)
+    bandit = bb.Bandit(3, centred, prior={"centre": 5.0}, inference="smc", seed=0)
+    bandit.update(0, 1.0)
+    bandit.remove_arm(0)
+    bandit.add_arm(0, centre=0.0)
+    assert_near(bandit.draws(20_000)[:, 0], 0.8, 1.25**-0.5)
 
 
 def test_data_far_from_the_prior_is_reached_or_refused():
@@ -313,8 +319,8 @@ def test_compiled_rows_learn_decay_and_run_out_of_room():
     keys = jax.random.split(jax.random.key(0), 202)
     state, failed = jax.lax.scan(learn, agent.init(keys[0]), keys)
     assert failed.ravel().tolist() == [False] * 201 + [True]
-    cloud, count = state.posterior.cloud, (1 - 0.99**202) / 0.01
-    mean = float(cloud.weights[0, 0] @ cloud.values[0, 0, 0])
+    posterior, count = state.posterior, (1 - 0.99**202) / 0.01
+    mean = float(posterior.draws.weights[0, 0] @ posterior.table[0, 0, 0])
     assert abs(mean - 1.5 * count / (count + 0.25)) < 0.15 / np.sqrt(count)
 
 
@@ -330,10 +336,11 @@ def test_the_record_of_nuts_is_of_fresh_chains():
     bandit.update(0, 30, trials=100)
     bandit.update(0, 10, trials=20)  # taken by reweighting alone
     fit = bandit.state.posterior.fit(rng())
-    assert fit.chains
+    assert fit.chains == 4
     assert fit.weight_ess[0] < 0.9 * 2048
-    assert fit.latents["rate"].shape == fit.sample_stats["energy"].shape == (4, 512, 3)
-    assert_near(fit.latents["rate"][..., 0].ravel(), 41 / 122, stats.beta(41, 81).std())
+    assert fit.latents["rate"].shape == (3, 4 * 512)
+    assert fit.sample_stats["energy"].shape == (4, 512, 3)
+    assert_near(fit.latents["rate"][0], 41 / 122, stats.beta(41, 81).std())
 
 
 @slow

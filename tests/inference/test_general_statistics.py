@@ -1,6 +1,5 @@
 """Sufficient statistics give the likelihood of the rows, and are used only where that is proved."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -9,11 +8,10 @@ import pytest
 from scipy import stats
 from scipy.special import expit
 
-from bayesbandit.inference.evidence import in_one_lane
-from bayesbandit.inference.general.families import family_of
-from bayesbandit.inference.general.store import Summed
-from bayesbandit.model.contract import check
-from bayesbandit.model.model import Model
+import bayesbandit as bb
+from bayesbandit.inference.families import family_of
+from bayesbandit.inference.statistics import in_one_lane
+from bayesbandit.model.building import build
 from bayesbandit.model.rows import Rows
 
 RNG = np.random.default_rng(0)
@@ -37,33 +35,59 @@ def gamma(y):
 
 SOME = AMOUNTS * (COUNTS > 0)
 FAMILIES = {
-    "bernoulli": (lambda: dist.Bernoulli(A), COUNTS % 2, lambda y, n: stats.binom.logpmf(y, 1, A)),
-    "binomial": (lambda: dist.Binomial(7, A), COUNTS, lambda y, n: stats.binom.logpmf(y, 7, A)),
+    "bernoulli": (
+        lambda at, n: dist.Bernoulli(at(A)),
+        COUNTS % 2,
+        lambda y, n: stats.binom.logpmf(y, 1, A),
+    ),
+    "binomial": (
+        lambda at, n: dist.Binomial(7, at(A)),
+        COUNTS,
+        lambda y, n: stats.binom.logpmf(y, 7, A),
+    ),
     "sized binomial": (
-        lambda: dist.Binomial(1, logits=A),
+        lambda at, n: dist.Binomial(n, logits=at(A)),
         COUNTS,
         lambda y, n: stats.binom.logpmf(y, n, expit(A)),
     ),
     "categorical": (
-        lambda: dist.Categorical(logits=np.log(SIMPLEX) + 1),
+        lambda at, n: dist.Categorical(logits=jnp.log(at(SIMPLEX)) + 1),
         COUNTS,
         lambda y, n: np.log(SIMPLEX.T[y[:, 0].astype(int)]),
     ),
-    "poisson": (lambda: dist.Poisson(A), COUNTS, lambda y, n: stats.poisson.logpmf(y, A)),
-    "sized poisson": (lambda: dist.Poisson(A), COUNTS, lambda y, n: stats.poisson.logpmf(y, A * n)),
-    "exponential": (lambda: dist.Exponential(A), SOME, lambda y, n: np.log(A) - A * y),
-    "gamma": (lambda: dist.Gamma(A, B), AMOUNTS, lambda y, n: gamma(y)),
-    "normal": (lambda: dist.Normal(A, B), AMOUNTS, lambda y, n: stats.norm.logpdf(y, A, B)),
-    "log-normal": (lambda: dist.LogNormal(A, B), AMOUNTS, lambda y, n: log_normal(y)),
-    "hurdle log-normal": (lambda: dist.HurdleLogNormal(GATE, A, B), SOME, hurdle(log_normal)),
-    "hurdle gamma": (lambda: dist.HurdleGamma(GATE, A, B), SOME, hurdle(gamma)),
+    "poisson": (
+        lambda at, n: dist.Poisson(at(A) * n),
+        COUNTS,
+        lambda y, n: stats.poisson.logpmf(y, A),
+    ),
+    "sized poisson": (
+        lambda at, n: dist.Poisson(at(A) * n),
+        COUNTS,
+        lambda y, n: stats.poisson.logpmf(y, A * n),
+    ),
+    "exponential": (lambda at, n: dist.Exponential(at(A)), SOME, lambda y, n: np.log(A) - A * y),
+    "gamma": (lambda at, n: dist.Gamma(at(A), at(B)), AMOUNTS, lambda y, n: gamma(y)),
+    "normal": (
+        lambda at, n: dist.Normal(at(A), at(B)),
+        AMOUNTS,
+        lambda y, n: stats.norm.logpdf(y, A, B),
+    ),
+    "log-normal": (lambda at, n: dist.LogNormal(at(A), at(B)), AMOUNTS, lambda y, n: log_normal(y)),
+    "hurdle log-normal": (
+        lambda at, n: dist.HurdleLogNormal(at(GATE), at(A), at(B)),
+        SOME,
+        hurdle(log_normal),
+    ),
+    "hurdle gamma": (lambda at, n: dist.HurdleGamma(at(GATE), at(A), at(B)), SOME, hurdle(gamma)),
     "hurdle poisson": (
-        lambda: dist.HurdlePoisson(GATE, A),
+        lambda at, n: dist.HurdlePoisson(at(GATE), at(A)),
         COUNTS,
         hurdle(lambda y: stats.poisson.logpmf(y, A) - stats.poisson.logsf(0, A)),
     ),
     "hurdle with logits": (
-        lambda: dist.HurdleLogits(dist.Exponential(A), np.log(GATE / (1 - GATE))),
+        lambda at, n: dist.HurdleLogits(
+            dist.Exponential(at(A)), jnp.log(at(GATE) / (1 - at(GATE)))
+        ),
         SOME,
         hurdle(lambda y: np.log(A) - A * y),
     ),
@@ -73,9 +97,18 @@ FAMILIES = {
 @pytest.mark.parametrize("name", FAMILIES)
 def test_statistics_give_the_log_likelihood_up_to_a_constant(name):
     make, reward, log_density = FAMILIES[name]
-    with jax.enable_x64(True):
-        family = family_of(make(), sized="sized" in name)
-        features = np.array([np.broadcast_to(x, 4) for x in family.features(make())], float)
+
+    def model(reward, trials):
+        """Each of four draws of `x` picks its own parameters."""
+        draw = numpyro.sample("x", dist.Normal()).astype(int)
+        fn = make(lambda x: jnp.asarray(x)[draw], trials if "sized" in name else 1)
+        numpyro.deterministic("value", 1.0)
+        numpyro.sample("reward", fn, obs=reward)
+
+    built = build(model, {}, [{}], None)
+    family, outputs = family_of(built.structure), built.structure.outputs("likelihood")
+    found = built.evaluate(outputs, {"x": np.arange(4.0)[None]})
+    features = family.features({key[1]: x for key, x in zip(outputs, found, strict=True)})
     rows = Rows(np.zeros(6, int), reward, None, TRIALS, WEIGHT)
     together = family.log_likelihood(features, family.statistics(rows, in_one_lane(rows.arm, 1)))
     alone = [family.statistics(rows[i : i + 1].each(np.ndarray.item), float) for i in range(6)]
@@ -105,7 +138,7 @@ def test_rows_are_summed_only_where_that_is_exact(likelihood, summed):
         x = numpyro.sample("x", dist.Laplace(0.0, 1.0))
         numpyro.sample("reward", likelihood(x, trials), obs=reward)
 
-    assert (Summed.find(check(Model.bind(model, {}, [{}], None))) is not None) == summed
+    assert (family_of(build(model, {}, [{}], None).structure) is not None) == summed
 
 
 @pytest.mark.parametrize("twist", [None, "factor", "child", "noise", "shuffled"])
@@ -121,5 +154,6 @@ def test_a_site_is_integrated_out_only_if_nothing_else_depends_on_it(twist):
         own = mu[arm // 2 if twist == "shuffled" else arm]
         numpyro.sample("reward", dist.Normal(own, sigma), obs=reward)
 
-    store = Summed.find(check(Model.bind(model, {}, [{}] * 3, None)))
-    assert (store.leaf is not None) == (twist is None)
+    assert (bb.SMC().space(build(model, {}, [{}] * 3, None), 3).collapsed is not None) == (
+        twist is None
+    )

@@ -204,18 +204,12 @@ KINDS = {
 }
 
 
-# A value that is affine in the latents should be exact.
-ESTIMATED = {"exponential-affine": "a value affine in an Exponential's rate comes from draws"}
-
-
-def every_kind(group, failing=(), quick=KINDS):
+def every_kind(group, quick=KINDS):
     """Run a test on every kind; by default only on those of `quick` for which it is not slow."""
 
     def marks(name):
         if group in KINDS[name].slow or name not in quick:
             yield pytest.mark.slow
-        if name in failing:
-            yield pytest.mark.xfail(reason=failing[name], raises=AssertionError, strict=True)
 
     return pytest.mark.parametrize("name", [pytest.param(x, marks=[*marks(x)]) for x in KINDS])
 
@@ -328,7 +322,7 @@ def shares(choices, labels):
     return np.array([choices.count(label) for label in labels]) / len(choices)
 
 
-@every_kind(LIVE, failing=ESTIMATED)
+@every_kind(LIVE)
 @pytest.mark.parametrize("choosing", [False, True], ids=["alone", "between choices"])
 def test_a_batch_equals_single_steps(name, choosing):
     bandit, draws = taught(name), KINDS[name].draws
@@ -508,7 +502,7 @@ def with_d(name):
     return rows(name, {"a": (3, 0.5), "d": (9, 0.9)})
 
 
-@every_kind(GROWING, failing=ESTIMATED)
+@every_kind(GROWING)
 def test_copies_that_add_different_arms_are_independent(name):
     original = taught(name, early)
     before, left, right = summary(original), copy.copy(original), copy.copy(original)
@@ -527,7 +521,7 @@ def test_copies_that_add_different_arms_are_independent(name):
     assert_alike(summary(left), summary(always), KINDS[name].draws)
 
 
-@every_kind(GROWING, failing=ESTIMATED)
+@every_kind(GROWING)
 def test_adding_an_arm_equals_having_had_it(name):
     bandit, draws = taught(name, early), KINDS[name].draws
     add(bandit, name, "d")

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import zipfile
 from functools import cache
 from pathlib import Path
 
@@ -88,7 +89,7 @@ def saved_again(name, folder):
 
 def test_every_file_has_its_expectations():
     names = [path.stem.removeprefix("format-1-") for path in FOLDER.glob("format-1-*.bandit")]
-    assert sorted(names) == sorted([*EXPECTED, *CASES])
+    assert sorted(names) == sorted([*EXPECTED, *CASES, "scoped-value"])
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -136,8 +137,41 @@ def test_the_recent_rows_are_kept_for_diagnostics(again, tmp_path):
     assert {"rows": len(recent), "every_hundredth": recent[::100].tolist()} == CASES[name]["recent"]
 
 
+def test_a_value_site_that_the_release_overlooked_counts_after_loading():
+    bandit = bb.load(FOLDER / "format-1-scoped-value.bandit", saved_models.scoped_cost)
+    assert bandit.summary()["mean"].tolist() == pytest.approx([-0.2, -0.8])
+
+
 def test_a_model_of_a_fixed_size_still_has_no_room_for_an_arm():
     bandit, case = copy.deepcopy(opened("joint-fixed-size")), CASES["joint-fixed-size"]
     with pytest.raises(bb.ModelError):
         bandit.add_arm("new")
     assert_gives(bandit, case["loaded"], case["draws"])
+
+
+SUMS, MOMENTS = (
+    "statistics/count statistics/sum",
+    "statistics/count statistics/mean statistics/scatter",
+)
+DRAWS = (
+    "count seed renewals rows_since_renewal blocks log_likelihood log_likelihood_at_fit "
+    "decay_since_fit fits"
+)
+ROWS = "rows/arm rows/reward rows/context rows/trials rows/weight"
+FORMAT_2 = {
+    "beta": SUMS,
+    "gaussian": MOMENTS,
+    "average": f"{SUMS} estimate",
+    "linear": "mean root squares count rows",
+    "smc": f"{DRAWS} {SUMS} draws/rate",
+    "smc-rows": f"{DRAWS} {ROWS} draws/intercept draws/weights",
+}
+
+
+@pytest.mark.parametrize("name", FORMAT_2)
+def test_format_2_has_the_names_that_the_manual_declares(name, tmp_path):
+    opened(name).save(tmp_path / "again")
+    with zipfile.ZipFile(tmp_path / "again") as file:
+        document = json.loads(file.read("bandit.json"))
+    names = {x.removeprefix("posterior/") for x in document["arrays"] if x.startswith("posterior/")}
+    assert (document["version"], names) == (2, set(FORMAT_2[name].split()))

@@ -15,6 +15,7 @@ from routes import amounts, clicks, every_route, linear
 from scipy import stats
 
 import bayesbandit as bb
+from bayesbandit.live.feedback import read_log
 
 
 def assert_same(first, second):
@@ -75,13 +76,13 @@ def test_bad_rows_are_named_and_change_nothing(make, args, options, message):
 def test_an_interrupted_update_changes_nothing(route, failure, monkeypatch):
     bandit = clicks(route=route, decay=0.9)
     bandit.update([0, 1], [1, 0])
-    before, learn = copy.copy(bandit), type(bandit.state.posterior).learn
+    before, learn = copy.copy(bandit), type(bandit.state.posterior).update_batch
 
     def learn_then_fail(*args):
         learn(*args)
         raise failure
 
-    monkeypatch.setattr(type(bandit.state.posterior), "learn", learn_then_fail)
+    monkeypatch.setattr(type(bandit.state.posterior), "update_batch", learn_then_fail)
     with pytest.raises(failure):
         bandit.update([0, 1, 2], [1, 1, 1])
     assert_same(bandit, before)
@@ -285,3 +286,24 @@ def test_eight_threads_lose_nothing(make):
 def test_bad_arguments_are_refused(make, message):
     with pytest.raises((ValueError, TypeError), match=message):
         make()
+
+
+def test_a_single_row_keeps_a_context_that_its_model_does_not_use():
+    def click(context, reward=None):
+        bb.models.beta_bernoulli(reward=reward)
+
+    bandit = bb.Bandit(2, click, n_features=2)
+    bandit.update(0, 1, [1.0, 2.0])
+    bandit.update([0], [1], [[3.0, 4.0]])
+    assert bandit.to_arviz().constant_data["context"].values.tolist() == [[1, 2], [3, 4]]
+
+
+def test_a_feature_named_weight_does_not_weigh_a_log():
+    log = pd.DataFrame({"arm": [0, 1], "reward": [1.0, 2], "height": [1.0, 2], "weight": [70, 80]})
+    bandit = linear(2, ["height", "weight"])
+    assert read_log(bandit._now, log).total == 2
+
+
+def test_an_unknown_setting_is_refused_even_if_it_is_none():
+    with pytest.raises(bb.ModelError, match="bogus"):
+        clicks().add_arm("new", bogus=None)

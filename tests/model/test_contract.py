@@ -174,7 +174,7 @@ def test_an_index_from_the_context_is_checked_on_each_row():
     bandit.update(0, 2.0, [6])
     assert bandit.summary([6])["mean"].tolist() == pytest.approx([1, 0])
     for call in (bandit.choose, functools.partial(bandit.update, 0, 1.0)):
-        with pytest.raises(ValueError, match="index 7 is out of bounds"):
+        with pytest.raises(ValueError, match=r"out of range in row 1, \[7\.\]"):
             call([[0], [7], [1]])
 
 

@@ -12,7 +12,6 @@ import pytest
 import bayesbandit as bb
 from bayesbandit.numerics.arrays import to_jax
 from bayesbandit.numerics.jax_random import JaxRandom
-from bayesbandit.state import State
 
 
 class Optimistic(bb.Policy):
@@ -250,8 +249,7 @@ def test_it_is_rebuilt_from_its_settings_when_loaded(name, tmp_path):
 )
 def test_a_sweep_of_the_main_setting_shares_one_compiled_program(kind):
     settings = (10, 20) if kind in (bb.EpsilonFirst, bb.HorizonIndex) else (0.5, 0.9)
-    prior = untaught("conjugate", "uniform").state.posterior
-    states = [State.start(prior, kind(x), None, None) for x in settings]
+    states = [bb.Bandit(3, bb.models.beta_bernoulli, policy=kind(x)).state for x in settings]
     assert jax.tree.structure(states[0]) == jax.tree.structure(states[1])
     assert jax.tree.map(np.shape, jax.tree.leaves(states[0])) == jax.tree.map(
         np.shape, jax.tree.leaves(states[1])

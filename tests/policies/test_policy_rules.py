@@ -7,6 +7,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import bayesbandit as bb
+from bayesbandit.agent import _in_default_precision
 from bayesbandit.numerics.arrays import to_jax
 from bayesbandit.numerics.jax_random import JaxRandom
 from bayesbandit.numerics.random import NumpyRandom
@@ -146,7 +147,7 @@ def test_a_long_run_of_large_rewards_leaves_finite_probabilities(policy):
 
         keys = jax.random.split(jax.random.key(0), 100_000)
         state, _ = jax.lax.scan(step, agent.init(keys[0]), keys)
-        return state.probabilities(JaxRandom(jnp.zeros((1, 2), jnp.uint32)))
+        return _in_default_precision(state).probabilities(JaxRandom(jnp.zeros((1, 2), jnp.uint32)))
 
     chances = jax.jit(jax.vmap(run))(jnp.array([1.0, 1e6]))
     np.testing.assert_allclose(chances.sum(1), 1, rtol=1e-5)

@@ -246,6 +246,12 @@ def main():
     sys.path.insert(0, str(FOLDER.parent))
     import saved_models
 
+    # The release overlooked this model's value, so only the file itself is kept.
+    if not (scoped := FOLDER / "format-1-scoped-value.bandit").exists():
+        bandit = bb.Bandit(2, saved_models.scoped_cost)
+        bandit.update([0, 1], [1, 7], trials=8)
+        bandit.save(scoped)
+
     index = FOLDER / "format-1-cases.json"
     entries = json.loads(index.read_text("utf-8")) if index.exists() else {}
     for name, case in CASES.items():

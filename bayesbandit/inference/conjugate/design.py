@@ -3,8 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
-from typing import Any
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -12,13 +11,19 @@ import numpy as np
 from scipy.linalg import lapack
 
 from bayesbandit.model.model import Model
-from bayesbandit.model.outline import Outline
 from bayesbandit.model.rows import Rows
-from bayesbandit.numerics.arrays import Array, Record, namespace, static
-from bayesbandit.numerics.host import compiled, over_lanes
+from bayesbandit.model.source import ARM, CONTEXT, TRIALS, ModelKey, model_keys
+from bayesbandit.model.structure import Layout, ModelStructure
+from bayesbandit.numerics.arrays import Array, namespace, one_hot
+from bayesbandit.numerics.records import Record, static
 from bayesbandit.numerics.reductions import stored
+from bayesbandit.tracing.graph import Key
+from bayesbandit.tracing.running import call
 
-LARGEST_TABLE = 2**25  # elements: 256 MB in float64
+MEAN, SIGMA = ("likelihood", "loc"), ("likelihood", "scale")
+MAX_TABLE = 2**25  # elements: 256 MB in float64
+MAX_GROWING_TABLE = 2**16  # elements, in a table that each new arm makes anew
+LONG_STEP = 2.0**20  # in a feature, so that a large offset does not round its slope away
 CACHED = 2**15  # elements that fit in a core's cache
 
 
@@ -36,11 +41,52 @@ def dot(first: Array, second: Array) -> Array:
     return (first * second).sum(1)
 
 
+@dataclass(frozen=True)
+class Terms:
+    """Derives the factors of `weights` in an affine `output`, then its offset; and the noise's sd.
+
+    Any other latent is at 1.
+    """
+
+    weights: tuple[str, ...]
+    output: ModelKey
+
+    def __call__(
+        self, structure: ModelStructure, inputs: dict[Key, jax.Array]
+    ) -> dict[Key, jax.Array]:
+        inputs = inputs | {
+            k: jnp.ones_like(inputs[k]) for k in model_keys(inputs) if k[0] == "latent"
+        }
+        weights: list[Key] = [("latent", name) for name in self.weights]
+        zeros = {key: jnp.zeros_like(inputs[key]) for key in weights}
+
+        def quantity(weights: dict[Key, jax.Array]) -> jax.Array:
+            return call(structure.graph, (self.output,), inputs | weights)[0]
+
+        # Reverse mode is far cheaper, but lets in a NaN from the side of a `where` not taken.
+        steps = structure.graph.plan((self.output,)).ops
+        guarded = any(op.name == "select_n" and op.outputs[0].dtype.kind == "f" for op in steps)
+        factors = (jax.jacfwd if guarded else jax.grad)(quantity)(zeros)
+        terms = jnp.concatenate([*(factors[key].ravel() for key in zeros), quantity(zeros)[None]])
+        return {"terms": terms, "sigma": call(structure.graph, (SIGMA,), inputs | zeros)[0]}
+
+    def uses(self, structure: ModelStructure) -> frozenset[Key]:
+        forms = structure.forms()
+        return forms[self.output].uses | (forms[SIGMA].uses if self.output == MEAN else frozenset())
+
+    def is_affine_in_context(self, structure: ModelStructure) -> bool:
+        """Say whether a `TabulatedDesign` would hold all that there is to know."""
+        forms = structure.forms([CONTEXT])
+        # Values are taken at one trial and have no noise, so only the mean has these to fear.
+        uneven = TRIALS in self.uses(structure) or CONTEXT in forms[SIGMA].uses
+        return forms[self.output].affine and not (uneven and self.output == MEAN)
+
+
 class Design(Record, ABC):
     """A quantity that is affine in the weights: its *terms* are their factors, then its offset."""
 
     @abstractmethod
-    def every_arm(self, context: Array | None) -> Array:
+    def of_arms(self, context: Array | None, candidates: Array | None) -> Array:
         """Return the terms at one trial: (arms or 1, weights + 1, lanes or 1)."""
 
     @abstractmethod
@@ -52,14 +98,15 @@ class Design(Record, ABC):
         """Return a few equations with the same least squares as many live rows of one arm."""
 
 
-class Table(Design):
+class TabulatedDesign(Design):
     """Terms that are affine in the context: `table` (arms or 1, weights + 1, features + 1)."""
 
     table: Array
     sigma: Array
 
-    def every_arm(self, context: Array | None) -> Array:
-        table = self.table[..., None]
+    def of_arms(self, context: Array | None, candidates: Array | None) -> Array:
+        whole = candidates is None or len(self.table) == 1
+        table = (self.table if whole else self.table[candidates])[..., None]
         if context is None:
             return table[:, :, -1]
         return transform(table[:, :, :-1], context) + table[:, :, -1]
@@ -74,82 +121,75 @@ class Table(Design):
     def _mapped(self, arm: Array, data: Array) -> Array:
         table = self.table if len(self.table) == 1 else self.table[arm]
         terms = transform(table.transpose(1, 2, 0), data[:-1])
-        return _with_target(terms, data[-1]) / self.sigma[arm]
+        sigma = self.sigma if len(self.sigma) == 1 else self.sigma[arm]
+        return _with_target(terms, data[-1]) / sigma
 
 
-class Traced(Design):
+class ComputedDesign(Design):
     """Terms that the model itself computes, from any function of the context."""
 
     model: Model
-    weights: tuple[str, ...] = static()
-    of_value: bool = static()
+    terms: Terms = static()
 
-    def every_arm(self, context: Array | None) -> Array:
-        xp, n_arms = namespace(context), self.model.n_arms
-        lanes = 1 if context is None else context.shape[1]
-        arm = xp.repeat(xp.arange(n_arms), lanes)
-        context = None if context is None else xp.tile(context, n_arms)
-        terms, _ = over_lanes(_terms_of_rows, self, (arm, context, xp.ones(len(arm))))
-        return terms.reshape(-1, n_arms, lanes).swapaxes(0, 1)
+    def of_arms(self, context: Array | None, candidates: Array | None) -> Array:
+        model = self.model if candidates is None else self.model.select(candidates)
+        terms, _ = model.evaluate(self.terms, context=None if context is None else context[:, None])
+        return self._in_block(terms, model.index).swapaxes(0, 1)
 
     def equations(self, rows: Rows) -> Array:
-        xp = namespace(rows.arm)
-        trials = xp.broadcast_to(rows.trials, rows.arm.shape)
-        terms, sigma = over_lanes(_terms_of_rows, self, (rows.arm, rows.context, trials))
-        return _with_target(terms, rows.reward) * (rows.weight**0.5 / sigma)
+        terms, sigma = self.model.at_rows(self.terms, {}, rows)
+        terms = self._in_block(terms, rows.arm)[..., 0]
+        terms = namespace(terms).broadcast_to(terms, (len(terms), len(rows.arm)))
+        return _with_target(terms, rows.reward) * (rows.weight**0.5 / sigma[:, 0])
 
     def condensed(self, rows: Rows) -> Array:
-        size = sum(math.prod(self.model.program.shapes[name]) for name in self.weights)
-        return _triangle_of(self.equations, rows, size + 1)
+        return _triangle_of(self.equations, rows, self.width + 1)
 
-    def terms(self, arm: Array, context: Array | None, trials: Array) -> tuple[Array, Array]:
-        """Return the terms and the noise's sd on one row, with any other latent at 1."""
-        shapes = self.model.program.shapes
+    @property
+    def width(self) -> int:
+        """How many weights a block has."""
+        weights = sum(math.prod(self.model.shape_of(name)) for name in self.terms.weights)
+        return weights // self.model.n_blocks
 
-        def quantity(weights: list[Array]) -> tuple[Array, Array]:
-            latents = {name: jnp.ones(shape, trials.dtype) for name, shape in shapes.items()}
-            latents |= zip(self.weights, weights, strict=True)
-            trace = self.model.trace(latents, arm, context, trials)
-            result = trace.value if self.of_value else trace.likelihood.loc
-            return result.reshape(()).astype(trials.dtype), trace.likelihood.scale
+    def tabulated(self) -> TabulatedDesign:
+        """Return the table of a design that is proved affine in the context."""
+        width = self.model.n_features or 0
+        terms = self.of_arms(np.eye(width, width + 1) * LONG_STEP if width else None, None)
+        terms = np.broadcast_to(terms, (*terms.shape[:2], width + 1))
+        offset = terms[..., -1:]
+        table = np.concatenate([(terms[..., :-1] - offset) / LONG_STEP, offset], -1)
+        return TabulatedDesign(table, self.model.evaluate(self.terms)[1][:, 0])
 
-        zeros = [jnp.zeros(shapes[name], trials.dtype) for name in self.weights]
-        # Forwards, since going backwards through `where` lets in the NaN of the side not taken.
-        (offset, sigma), (factors, _) = quantity(zeros), jax.jacfwd(quantity, has_aux=True)(zeros)
-        terms = jnp.concatenate([*(factor.ravel() for factor in factors), offset[None]])
-        return terms, jnp.asarray(sigma, trials.dtype).reshape(())
+    def cheapest(self) -> Design:
+        """Return this design, or its table where that is proved right and is small enough."""
+        model, uses = self.model, self.terms.uses(self.model.structure)
+        own_settings = any(("setting", name) in uses for name in model.arm_settings)
+        by_arm = ARM in uses or self._has_own_columns or own_settings
+        size = self.width * ((model.n_features or 0) + 1) * (model.n_arms if by_arm else 1)
+        grows = by_arm and model.structure.resizable and not self._has_own_columns
+        fits = size <= (MAX_GROWING_TABLE if grows else MAX_TABLE)
+        if fits and self.terms.is_affine_in_context(model.structure):
+            return self.tabulated()
+        return self
 
+    @property
+    def _has_own_columns(self) -> bool:
+        return self.model.structure.layout is Layout.HIERARCHICAL
 
-@jax.jit
-def _terms_of_rows(design: Traced, rows: Any) -> tuple[Array, Array]:
-    return jax.vmap(design.terms, -1, -1)(*rows)
-
-
-def design_of(outline: Outline, weights: tuple[str, ...], *, of_value: bool) -> Design:
-    """Return the design of the likelihood's mean or of the value, which must be affine."""
-    model, traced = outline.model, Traced(outline.model, weights, of_value)
-    parts, n_features = outline.forms_in({"context"}), model.program.n_features or 0
-    form = parts.value if of_value else parts.likelihood["loc"]
-    # Values are taken at one trial and have no noise, so only the mean has these to fear.
-    uneven = "trials" in form.uses or parts.likelihood["scale"].uses & {"context", "trials"}
-    arms = model.n_arms if "arm" in form.uses else 1
-    size = sum(math.prod(outline.shapes[name]) for name in weights)
-    if not form.affine or (uneven and not of_value) or arms * size * n_features > LARGEST_TABLE:
-        return traced
-
-    def tabulate(settings: Any, arm: Array) -> Array:
-        design = traced.replace(model=model.replace(settings=settings))
-
-        def of_arm(arm: Array) -> Array:
-            terms = partial(design.terms, arm, trials=jnp.ones(()))
-            origin = jnp.zeros(n_features)
-            return jnp.column_stack([jax.jacfwd(terms)(origin)[0], terms(origin)[0]])
-
-        return jax.vmap(of_arm)(arm)
-
-    arguments = model.settings, np.arange(arms)
-    sigma = outline.at().likelihood["scale"].ravel().astype(float)
-    return Table(compiled(tabulate, *arguments)(*arguments), sigma)
+    def _in_block(self, terms: Array, arm: Array) -> Array:
+        """Move the terms of each arm's own weights to their columns in the block of all arms."""
+        if not self._has_own_columns:
+            return terms
+        xp, parts, start = namespace(terms), [], 0
+        terms = xp.broadcast_to(terms, (len(terms), len(arm), terms.shape[-1]))
+        chosen = one_hot(arm, self.model.n_arms)[:, None, :, None]
+        for name in self.terms.weights:
+            site = self.model.structure.sites[name]
+            part = terms[start : (start := start + math.prod(site.shape))]
+            if site.own:
+                part = xp.where(chosen, part, 0).reshape(-1, *part.shape[1:])
+            parts.append(part)
+        return xp.concatenate([*parts, terms[-1:]])
 
 
 def _weighted(rows: Rows) -> Array:

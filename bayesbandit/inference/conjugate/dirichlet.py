@@ -1,107 +1,109 @@
 """A Dirichlet prior on the probabilities of Categorical rewards."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import numpyro.distributions as dist
 
-from bayesbandit.inference.conjugate import reading
-from bayesbandit.inference.conjugate.family import Conjugate
-from bayesbandit.inference.conjugate.readout import Evaluated
-from bayesbandit.inference.conjugate.sites import Site
-from bayesbandit.inference.evidence import ArmPosterior, ByArm, Totals
+from bayesbandit.inference import families
+from bayesbandit.inference.conjugate.family import ArmConjugate
+from bayesbandit.inference.conjugate.reading import EXACT, Reading
+from bayesbandit.inference.conjugate.transforms import Evaluated
+from bayesbandit.inference.statistics import ByArm, Totals
 from bayesbandit.inference.values import Values
-from bayesbandit.model.outline import Latent, Outline
 from bayesbandit.model.rows import Rows
-from bayesbandit.numerics.arrays import Array, namespace, static
+from bayesbandit.model.source import CONTEXT
+from bayesbandit.model.structure import VALUE
+from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.random import Random
 
 
 @dataclass(eq=False)
 class DirichletValues(Values):
-    """Each arm's `scores` averaged with Dirichlet weights; both are (categories, arms, lanes)."""
+    """Each arm's `scores` averaged with Dirichlet weights; both are (arms, categories, lanes)."""
 
     concentration: Array
     scores: Array
 
     def probabilities(self, *shape: int) -> Array:
         logs = self.rng.log_gamma(self.concentration, *shape)
-        weights = self.rng.xp.exp(logs - logs.max(-3, keepdims=True))
-        return weights / weights.sum(-3, keepdims=True)
+        weights = self.rng.xp.exp(logs - logs.max(-2, keepdims=True))
+        return weights / weights.sum(-2, keepdims=True)
 
     def draw(self, *shape: int) -> Array:
-        return (self.scores * self.probabilities(*shape)).sum(-3)
+        return (self.scores * self.probabilities(*shape)).sum(-2)
 
     @property
     def mean(self) -> Array:
-        return (self.scores * self.concentration).sum(0) / self.concentration.sum(0)
+        return (self.scores * self.concentration).sum(1) / self.concentration.sum(1)
 
     @property
     def sd(self) -> Array:
-        total = self.concentration.sum(0)
-        spread = (self.concentration * (self.scores - self.mean) ** 2).sum(0) / total
+        total = self.concentration.sum(1)
+        spread = (self.concentration * (self.scores - self.mean[:, None]) ** 2).sum(1) / total
         return self.rng.xp.sqrt(spread / (total + 1))
 
 
-class DirichletCategorical(ArmPosterior, Conjugate):
+class DirichletCategorical(ArmConjugate):
     """Dirichlet(`concentration` + each category's count), valued by `scores`."""
 
-    evidence: Totals
+    statistics: Totals
     concentration: Array
     scores: Array
-    site: Site = static()
 
-    def describe(self) -> str:
-        return "a Dirichlet prior on the probabilities of Categorical rewards"
+    columns = ("concentration", "scores")
+    pairing = "a Dirichlet prior on the probabilities of Categorical rewards"
 
-    def summarise(self, rows: Rows, by_arm: ByArm) -> Totals:
-        counts = [by_arm(rows.weight * (rows.reward == k)) for k in range(len(self.scores))]
-        return Totals(by_arm(rows.weight), namespace(counts[0]).stack(counts))
+    @classmethod
+    def match(cls, reading: Reading) -> Self | None:
+        name = reading.only_latent
+        if name is None or reading.priors[name] is not dist.Dirichlet or reading.takes_trials:
+            return None
+        if reading.likelihood is not dist.CategoricalProbs or not _is_own_row(reading, name):
+            return None
+        if (prior := reading.fixed_prior(name, "concentration")) is None:
+            return None
+        model, shape, form = reading.model, reading.model.shape_of(name), reading.forms[VALUE]
+        concentration = prior[0].reshape(-1, shape[-1], 1)
+        scores = model.values({name: np.broadcast_to(np.eye(shape[-1]), (*shape, shape[-1]))}, None)
+        affine = form.affine and CONTEXT not in form.uses
+        if affine and not reading.site(name).own:  # an affine value might still mix several arms
+            point = reading.distinct(name).reshape(-1, shape[-1])
+            point /= point.sum(1, keepdims=True)
+            error = reading.at(VALUE, {name: point}) - (scores * point).sum(1)
+            affine = (abs(error) <= EXACT * np.abs(scores).max()).all()
+        empty = Totals(np.zeros((model.n_arms, 1)), np.zeros(concentration.shape))
+        site, transform = reading.site(name), None if affine else Evaluated(model)
+        return cls(empty, site, concentration, scores[..., None], transform=transform)
 
-    def values(self, context: Array | None, rng: Random) -> DirichletValues:
-        return DirichletValues(rng, self.concentration + self.evidence.total, self.scores)
+    @property
+    def is_scalar(self) -> bool:
+        return False
 
-    def latents(self, rng: Random, *shape: int) -> dict[str, Array]:
-        probabilities = self.values(None, rng).probabilities(*shape)
-        return self.site.filled(probabilities.swapaxes(-3, -2), shape)
+    @property
+    def summarise(self) -> Callable[[Rows, ByArm], Totals]:
+        return families.Categorical(categories=self.scores.shape[1]).statistics
 
-    def log_density(self, latents: Mapping[str, Array]) -> float:
-        concentration = (self.concentration + self.evidence.total).swapaxes(0, 1).reshape(-1, 1)
+    def arm_values(self, rng: Random) -> DirichletValues:
+        return DirichletValues(rng, self.concentration + self.statistics.total, self.scores)
+
+    def draw(self, rng: Random, draws: int) -> dict[str, Array]:
+        return self.site.filled(self.arm_values(rng).probabilities(draws))
+
+    def log_density(self, latents: Mapping[str, np.ndarray]) -> float:
+        concentration = (self.concentration + self.statistics.total).reshape(-1, 1)
         return ((concentration - 1) * np.log(self.site.read(latents))).sum()
 
 
-def match(outline: Outline) -> Conjugate | None:
-    name, probs = reading.only_latent(outline), reading.likelihood("probs")
-    if name is None or outline.priors[name] is not dist.Dirichlet or reading.takes_trials(outline):
-        return None
-    if outline.likelihood is not dist.CategoricalProbs or not _is_own_row(outline, probs, name):
-        return None
-    if (prior := reading.fixed_prior(outline, name, "concentration")) is None:
-        return None
-    shape = outline.shapes[name]
-    concentration = prior[0].reshape(-1, shape[-1]).T[..., None]
-    corners = [np.broadcast_to(corner, shape) for corner in np.eye(shape[-1])]
-    scores = np.stack([outline.at({name: corner}).value for corner in corners])[..., None]
-    evidence = Totals(np.zeros(concentration.shape[1:]), np.zeros(concentration.shape))
-    posterior = DirichletCategorical(evidence, concentration, scores, Site.of(outline, name))
-    if outline.forms.value.affine and "context" not in outline.forms.value.uses:
-        # In a joint model, an affine value might still mix several arms.
-        point = reading.distinct(outline, name).reshape(-1, shape[-1])
-        point /= point.sum(1, keepdims=True)
-        error = outline.at({name: point}).value - (scores[..., 0].T * point).sum(1)
-        if (abs(error) <= reading.EXACT * abs(scores).max()).all():
-            return posterior
-    return Evaluated(posterior, outline.model)
-
-
-def _is_own_row(outline: Outline, part: reading.Part, name: str) -> bool:
-    """Say whether a part is each arm's own probabilities, whole and in order."""
-    form, model, shape = part(outline.forms), outline.model, outline.shapes[name]
-    if form.powers != {Latent(name): 1} or "context" in form.uses:
+def _is_own_row(reading: Reading, name: str) -> bool:
+    """Say whether the likelihood takes each arm's own probabilities, whole and in order."""
+    probs = "likelihood", "probs"
+    form, shape = reading.forms[probs], reading.model.shape_of(name)
+    is_site = form.powers == {("latent", name): 1} and CONTEXT not in form.uses
+    if not is_site or math.prod(shape[:-1]) != reading.model.n_arms:
         return False
-    if math.prod(shape[:-1]) * model.copies != model.n_arms:
-        return False
-    point = reading.distinct(outline, name)
-    return np.array_equal(part(outline.at({name: point})).ravel(), np.tile(point, model.copies))
+    point = reading.distinct(name)
+    return np.array_equal(reading.at(probs, {name: point}).ravel(), point)

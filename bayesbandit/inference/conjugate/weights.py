@@ -4,13 +4,15 @@ import math
 from collections.abc import Mapping
 from typing import Self
 
+import jax
 import numpy as np
 
 from bayesbandit.inference.conjugate.design import dot, transform
-from bayesbandit.numerics.arrays import Array, Record, namespace
+from bayesbandit.numerics.arrays import Array, Numeric, appended, namespace
+from bayesbandit.numerics.records import Record
 
 # Evidence that is scaled by less than this is gone, and its square root still fits in float32.
-FORGOTTEN = 1e-30
+MIN_FACTOR = 1e-30
 
 
 class Weights(Record):
@@ -52,9 +54,8 @@ class Weights(Record):
         prior = xp.eye(size, size + 1, dtype=system.dtype)
         prior = xp.broadcast_to(prior, (*system.shape[:2], size, size + 1))
         triangle = xp.linalg.qr(xp.concatenate([system, prior], axis=2), mode="r")
-        return self._moved(
-            triangle[..., :-1, :-1], triangle[..., :-1, -1:], triangle[..., -1, -1] ** 2
-        )
+        factor, target = triangle[..., :-1, :-1], triangle[..., :-1, -1:]
+        return self._moved(factor, target, squares=triangle[..., -1, -1] ** 2)
 
     def with_blocks(self, equations: Mapping[int, Array]) -> Self:
         """Add equations (weights + 1, n) to some blocks of live weights, and touch no others."""
@@ -75,6 +76,24 @@ class Weights(Record):
         target = -np.linalg.solve(lower, products[..., :-1, -1:])
         return self._moved(lower.mT, target, -products[..., -1, -1] - (target**2).sum((-2, -1)))
 
+    def plus_difference(self, more: Self, less: Self, columns: Array | slice) -> Self:
+        """Add the evidence in `more` that is not in `less`; their weights are at `columns`."""
+
+        def placed(source: Self) -> np.ndarray:
+            equations = np.zeros((len(source.mean), self.mean.shape[1] + 1, *source.mean.shape[1:]))
+            equations[:, columns] = source.equations()
+            return equations
+
+        result = self.with_many(placed(more)).without(placed(less))
+        return result.replace(squares=result.squares + more.squares - less.squares)
+
+    def take(self, blocks: Array | slice) -> Self:
+        return type(self)(self.mean[blocks], self.root[blocks], self.squares[blocks])
+
+    def followed_by(self, other: Self) -> Self:
+        """Append more live blocks."""
+        return jax.tree.map(appended, self, other)
+
     def equations(self) -> Array:
         """Return equations that hold all that is known of the weights, but not `squares`."""
         xp = namespace(self.root)
@@ -82,12 +101,12 @@ class Weights(Record):
         target = transform(features, self.mean)
         return xp.concatenate([features.swapaxes(1, 2), target[:, None]], axis=1)
 
-    def towards(self, prior: Self, factor: Array) -> Self:
+    def towards(self, prior: Self, factor: Numeric) -> Self:
         """Keep the share `factor` of the evidence, and fill the rest with `prior`."""
-        kept = namespace(self.root).maximum(factor, FORGOTTEN)
-        squares = kept * self.squares + (1 - kept) * prior.squares
-        faded = type(self)(self.mean, self.root / kept**0.5, squares)
-        return faded.with_many((1 - kept) ** 0.5 * prior.equations())
+        share = namespace(self.root).maximum(factor, MIN_FACTOR)
+        squares = share * self.squares + (1 - share) * prior.squares
+        decayed = type(self)(self.mean, self.root / share**0.5, squares)
+        return decayed.with_many((1 - share) ** 0.5 * prior.equations())
 
     def _on_z(self, equations: Array) -> Array:
         """Restate equations in terms of z: (blocks, lanes, n, weights + 1)."""

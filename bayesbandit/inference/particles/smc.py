@@ -1,0 +1,232 @@
+"""Sequential Monte Carlo: resample the particles and move them, tempering where needed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bayesbandit.inference.fit import Fit
+from bayesbandit.inference.particles.draws import effective_share, relative, systematic
+from bayesbandit.inference.particles.fitting import Previous, Refit, stand_in_density
+from bayesbandit.inference.particles.moves import mix
+from bayesbandit.inference.particles.route import ParticleRoute
+from bayesbandit.inference.particles.target import Position, Target, possible
+from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.jax_random import JaxRandom
+
+# With at least half of them effective, a mean is within 0.15 sd by over four standard errors.
+LIVE_PARTICLES = 2048
+# With more latents than this the moves mix less well in the tails, so the particles are doubled.
+FEW_LATENTS = 3
+# A simulation averages over runs, so a run needs only enough to estimate a covariance.
+RUN_PARTICLES_PER_LATENT = 64
+MIN_RUN_PARTICLES = 256
+
+STAGE_ESS_SHARE = 0.5  # ESS / n after a stage of tempering
+# A stage travels about one sd, so this bounds how far the data may lie from the prior.
+MAX_STAGES = 2000
+SMALLEST_LOG_STEP = -700.0  # near the smallest float64
+BISECTIONS = 12  # find a step within a fifth of its size
+FIRST_ROWS = 256  # are tempered in first; the number then doubles, so most stages are cheap
+# Particles that move as a whole, by more than this many standard errors, have fallen behind their
+# target. Their stage is repeated, with a new proposal.
+MAX_DRIFT = 3.5
+MAX_CATCHING_UP = 20
+# For each attempt: the most moves in a stage, and the highest autocorrelation after them.
+MAX_MOVES = (100, 1000)
+MAX_AUTOCORRELATION = (0.6, 0.8)
+
+Parts: TypeAlias = Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+"""As `Target.parts`."""
+
+
+@dataclass(frozen=True)
+class SMC(ParticleRoute):
+    """Weighted particles, for models with few latents.
+
+    Each row multiplies the weights by its likelihood. When fewer than half of the particles are
+    effective, they are resampled and moved by Metropolis steps until their autocorrelation
+    is low. After a large or surprising batch they are tempered anew from the prior, through
+    prior × likelihood^β. In a hierarchical model whose arms are conjugate given the shared
+    latents, only those are moved, and the arms' own are drawn exactly.
+
+    Parameters
+    ----------
+    num_particles
+        For each arm of a per-arm model, or in all for a joint one. By default 2,048, or 4,096
+        with more than 3 latents. A run of a simulation has 64 for each latent, from 256 to 2,048.
+
+    Examples
+    --------
+    >>> import bayesbandit as bb
+    >>> bb.SMC(num_particles=8192)
+    SMC(num_particles=8192)
+    """
+
+    num_particles: int | None = None
+
+    route = "smc"
+    collapses = True
+    failure = (
+        "The particles did not reach the posterior or did not mix. Check that the prior covers the "
+        "rewards and their units, or try inference='nuts'."
+    )
+
+    def __post_init__(self) -> None:
+        if self.num_particles is not None:
+            self.require("num_particles", 64)
+
+    def size(self, dimension: int, live: bool) -> int:
+        in_run = max(RUN_PARTICLES_PER_LATENT * dimension, MIN_RUN_PARTICLES)
+        in_use = LIVE_PARTICLES if dimension <= FEW_LATENTS else 2 * LIVE_PARTICLES
+        return self.num_particles or (in_use if live else min(in_run, LIVE_PARTICLES))
+
+    def refit(self, target: Target, previous: Previous, key: jax.Array) -> Refit:
+        return _attempts(target.parts, target.data.size, previous, key)
+
+    def settle(self, target: Target, previous: Previous, key: jax.Array) -> Refit:
+        def parts(draws: jax.Array, split: jax.Array, stop: jax.Array) -> jax.Array:
+            stand_in = stand_in_density(target, draws)
+            ratio = possible(target.parts(draws, 0, 0)[0] - stand_in)
+            return jnp.stack([stand_in, jnp.zeros_like(ratio), ratio])
+
+        refit = _attempts(parts, 0, previous, key)
+        without_rows = jnp.where(refit.log_likelihood > -np.inf, 0.0, -np.inf)
+        return refit._replace(log_likelihood=without_rows)
+
+    def described(self, fit: Fit, draws: Sequence[Array], info: dict[str, np.ndarray]) -> Fit:
+        return replace(fit, diversity=np.array([len(np.unique(x[0])) / x.shape[-1] for x in draws]))
+
+
+class Stage(NamedTuple):
+    """Particles for prior × the rows before `split` × (the others before `stop`)^`power`."""
+
+    draws: jax.Array
+    log_weights: jax.Array
+    log_likelihood: jax.Array
+    power: jax.Array
+    split: jax.Array
+    stop: jax.Array
+    number: jax.Array
+    autocorrelation: jax.Array
+    lag: jax.Array
+
+
+class _Attempt(NamedTuple):
+    """The result of the attempt before `number`."""
+
+    number: jax.Array
+    ok: jax.Array
+    draws: jax.Array
+    log_likelihood: jax.Array
+
+
+class _Bisection(NamedTuple):
+    """Bounds on the logarithm of a step, and the next one to try."""
+
+    low: jax.Array
+    high: jax.Array
+    tried: jax.Array
+    number: jax.Array | int
+
+
+def _attempts(parts: Parts, n_rows: Position, previous: Previous, key: jax.Array) -> Refit:
+    """Temper from the weighted particles if they are warm, and failing that from the prior."""
+    dtype, size = previous.draws.dtype, jnp.asarray(n_rows, jnp.int32)
+
+    def attempt(before: _Attempt) -> _Attempt:
+        number, warm = before.number, previous.warm & (before.number == 0)
+        stage = Stage(
+            draws=jnp.where(warm, previous.draws, previous.prior_draws),
+            log_weights=jnp.where(warm, previous.log_weights, 0),
+            log_likelihood=previous.log_weights,
+            power=warm.astype(dtype),
+            split=jnp.int32(0),
+            stop=jnp.where(warm | (number > 0), size, jnp.minimum(size, FIRST_ROWS)),
+            number=jnp.int32(0),
+            autocorrelation=jnp.zeros((), dtype),
+            lag=jnp.int32(0),
+        )
+        moves, limit = jnp.array(MAX_MOVES)[number], jnp.array(MAX_AUTOCORRELATION)[number]
+
+        def unfinished(stage: Stage) -> jax.Array:
+            left = (stage.number == 0) | (stage.power < 1) | (stage.stop < size) | _lags(stage)
+            return left & (stage.autocorrelation <= limit) & (stage.number < MAX_STAGES)
+
+        advance = partial(_advance, parts, size, moves, key.at[0].add(number.astype(key.dtype)))
+        last = jax.lax.while_loop(unfinished, advance, stage)
+        ok = (last.power == 1) & (last.stop == size) & (last.autocorrelation <= limit)
+        # More moves would not shorten a way that is too long.
+        hopeless = (last.number == MAX_STAGES) & (size <= FIRST_ROWS)
+        return _Attempt(number + 1 + hopeless, ok, last.draws, last.log_likelihood)
+
+    start = _Attempt(jnp.int32(0), jnp.array(False), previous.draws, previous.log_weights)
+    last = jax.lax.while_loop(lambda at: ~at.ok & (at.number < len(MAX_MOVES)), attempt, start)
+    return Refit(last.draws, last.log_likelihood, last.ok, {}, {})
+
+
+def _advance(parts: Parts, size: jax.Array, moves: jax.Array, key: jax.Array, at: Stage) -> Stage:
+    """Raise the power as far as the weights allow, then resample and rejuvenate."""
+    next_rows = (at.power == 1) & (at.stop < size) & ~_lags(at)
+    split = jnp.where(next_rows, at.stop, at.split)
+    stop = jnp.where(next_rows, jnp.minimum(2 * at.stop, size), at.stop)
+    power = jnp.where(next_rows, 0, at.power)
+
+    densities = parts(at.draws, split, stop)
+    step = _step(densities[2], jnp.where(_lags(at), 0, 1 - power))
+    log_weights = at.log_weights + jnp.where(step > 0, step * densities[2], 0)
+    power = jnp.where(step == 1 - power, 1, power + step)
+
+    rng = JaxRandom(key[None], step=at.number)
+    index = systematic(relative(log_weights), rng.uniform()[0], len(log_weights))
+    ess_share = effective_share(log_weights)
+    walk = mix(
+        lambda draws: parts(draws, split, stop),
+        power,
+        at.draws[:, index],
+        densities[:, index],
+        ess_share,
+        jnp.where(ess_share > 0, moves, 0),
+        rng.key_data(),
+    )
+    lag = jnp.where(walk.drift > MAX_DRIFT, jnp.where(step > 0, 0, at.lag) + 1, 0).astype(jnp.int32)
+    return Stage(
+        draws=walk.draws,
+        log_weights=jnp.zeros_like(log_weights),
+        log_likelihood=walk.densities[1] + walk.densities[2],
+        power=power,
+        split=split,
+        stop=stop,
+        number=at.number + 1,
+        autocorrelation=walk.autocorrelation,
+        lag=lag,
+    )
+
+
+def _lags(stage: Stage) -> jax.Array:
+    """Say whether the particles should catch up with this stage before the next."""
+    return (stage.lag > 0) & (stage.lag <= MAX_CATCHING_UP)
+
+
+def _step(log_likelihood: jax.Array, most: jax.Array) -> jax.Array:
+    """Find the power up to `most` at which the possible particles have STAGE_ESS_SHARE."""
+    wanted = STAGE_ESS_SHARE * (log_likelihood > -jnp.inf).mean()
+
+    def halve(carry: _Bisection) -> _Bisection:
+        low, high, tried, number = carry
+        enough = effective_share(most * jnp.exp(tried) * log_likelihood) >= wanted
+        low, high = jnp.where(enough, tried, low), jnp.where(enough, high, tried)
+        return _Bisection(low, high, (low + high) / 2, number + 1)
+
+    lowest = max(SMALLEST_LOG_STEP, float(np.log(jnp.finfo(most.dtype).tiny)))
+    zero = jnp.zeros_like(most)
+
+    def unfinished(at: _Bisection) -> jax.Array:
+        return (at.low < 0) & (at.number <= BISECTIONS) & (most > 0)
+
+    last = jax.lax.while_loop(unfinished, halve, _Bisection(zero + lowest, zero, zero, 0))
+    return most * jnp.exp(last.low)

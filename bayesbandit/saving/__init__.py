@@ -1,0 +1,1 @@
+"""The saved file. Its formats are described in docs/saved-format.md."""
