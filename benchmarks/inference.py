@@ -138,7 +138,8 @@ def hierarchical():
     for history in (10_000, 100_000, 1_000_000):
         feed(history - views.sum())
         ours = np.mean([feed(BATCH) for _ in range(BATCHES)])
-        ess = lowest_ess(bandit.state.posterior.fit(NumpyRandom(rng)).latents)
+        latents = bandit.state.posterior.fit(NumpyRandom(rng)).latents
+        ess = lowest_ess({k: x.T[None] for k, x in latents.items()})
         report(f"{history:,} rows", ours, mcmc_seconds(views, clicks, ess), 10)
         print(f"  both with a lowest effective sample size of {ess:.0f}")
 

@@ -27,7 +27,7 @@ def learn(route, context, reward):
         bandit.update(arm, y, x)
     seconds = time.process_time() - began
     latents = bandit.state.posterior.latents(NumpyRandom(np.random.default_rng(0)), 20_000)
-    return seconds, latents["weights"]
+    return seconds, np.moveaxis(latents["weights"], -1, 0)
 
 
 if __name__ == "__main__":

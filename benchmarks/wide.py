@@ -113,7 +113,7 @@ def calls():
             "`add_arm`": lambda bandit: bandit.add_arm(len(bandit.arms)),
         }.items():
             times = [repeated(lambda b=bandit, call=call: call(b)) for bandit in bandits]
-            print(f"| {name} | {' | '.join(f'{t * 1e3:,.1f}' for t in times)} |", flush=True)
+            print(f"| {name} | {' | '.join(f'{t * 1e3:,.2f}' for t in times)} |", flush=True)
     for name, arguments in {
         "`bayesbandit --help`": ["-m", "bayesbandit", "--help"],
         "`from bayesbandit import Bandit`": ["-c", "from bayesbandit import Bandit"],
