@@ -10,12 +10,23 @@ from typing import Any
 import bayesbandit as bb
 
 PAGE = Path(__file__).with_name("api.md")
+ARRAY = "A NumPy array on the live path, and a JAX array in compiled code."
+WITH_METHODS = (
+    bb.Bandit,
+    bb.Agent,
+    bb.Result,
+    bb.Policy,
+    bb.View,
+    bb.Values,
+    bb.Environment,
+    bb.Random,
+)
 SECTION = re.compile(r"^(\w+)\n-{3,}\n", re.M)
 
 
 def signature(name: str, thing: Any) -> str:
     """Give a call with its defaults, and without the annotations."""
-    if isinstance(thing, property) or inspect.isabstract(thing) or _is_error(thing):
+    if not callable(thing) or inspect.isabstract(thing) or _is_error(thing):
         return name
     parameters = inspect.signature(thing).parameters.values()
     plain = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
@@ -44,8 +55,8 @@ def entry(name: str, thing: Any, depth: int = 2) -> Iterator[str]:
     """Describe a public name, and the methods that users call or write."""
     yield f"{'#' * depth} {name}"
     yield f"`{signature(name, thing)}`"
-    yield from markdown(inspect.getdoc(thing) or "")
-    if thing in (bb.Bandit, bb.Agent, bb.Result, bb.Policy, bb.Environment):
+    yield from markdown(ARRAY if thing is bb.Array else inspect.getdoc(thing) or "")
+    if thing in WITH_METHODS:
         owners = [kind for kind in thing.__mro__ if kind.__module__.startswith("bayesbandit.")]
         for member, value in {k: v for kind in owners for k, v in vars(kind).items()}.items():
             if not member.startswith("_") and (
