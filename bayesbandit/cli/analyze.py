@@ -1,16 +1,11 @@
 """`bayesbandit analyze`: read a log, and print the answer as text or JSON."""
 
-import json
-import math
 from argparse import Namespace
-from dataclasses import asdict
 
-from bayesbandit.cli import terminal
+from bayesbandit.cli import answer
 from bayesbandit.cli.lookup import find_model
-from bayesbandit.offline import wording
-from bayesbandit.offline.analysis import Analysis, analyze
+from bayesbandit.offline.analysis import analyze
 from bayesbandit.offline.logs import read_log
-from bayesbandit.offline.report_table import arm_table
 
 _DECIMAL_MARKS = {"point": ".", "comma": ",", None: None}
 
@@ -42,45 +37,6 @@ def run(options: Namespace) -> None:
     if options.save:
         analysis.bandit.save(options.save)
     if options.json:
-        print(json.dumps(_json_safe(_json_result(analysis)), indent=2, allow_nan=False))
+        answer.print_json(analysis)
     else:
-        saved = [f"Saved the bandit to {options.save}."] if options.save else []
-        if options.save and analysis.features:
-            saved += [f"Its context is: {', '.join(f.name for f in analysis.features)}."]
-        saved += [f"Wrote the report to {report}."] if report else []
-        terminal.show(
-            wording.answer(analysis),
-            terminal.align_columns(arm_table(analysis)),
-            *(part.split("\n") for part in repr(analysis.diagnosis).split("\n\n")),
-            wording.method(analysis) + saved,
-        )
-
-
-def _json_result(analysis: Analysis) -> dict[str, object]:
-    context = None
-    if analysis.context is not None:
-        features = [{"name": feature.name} | asdict(feature) for feature in analysis.features]
-        context = {"features": features, "at": analysis.context.tolist()}
-    return {
-        "route": analysis.bandit.route,
-        "best": analysis.best,
-        "leader": analysis.leader,
-        "arms": analysis.summary.to_dict("index"),
-        "split": analysis.split.to_dict(),
-        "model": analysis.model,
-        "prior": analysis.prior,
-        "context": context,
-        "rows": len(analysis.log.reward),
-        "notes": list(analysis.log.notes),
-        "ok": analysis.diagnosis.ok,
-        "findings": [asdict(finding) for finding in analysis.diagnosis.findings],
-    }
-
-
-def _json_safe(value: object) -> object:
-    """Replace infinity and NaN, which JSON lacks, by null."""
-    if isinstance(value, dict):
-        return {key: _json_safe(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_json_safe(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        answer.print_text(analysis, options.save, report)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.numerics.arrays import Array, to_jax
-from bayesbandit.numerics.compiling import compiled, jax_settings
+from bayesbandit.numerics.compiling import UNOPTIMISED, compiled, jax_settings
 from bayesbandit.simulation import block
 from bayesbandit.simulation.environment import Environment
 from bayesbandit.simulation.feedback import Feedback
@@ -106,12 +106,16 @@ def _holds_user_code(part: object) -> bool:
 def state_bytes(state: State, steps: int, dtype: np.dtype) -> int:
     """Measure the memory that one more run's state takes."""
     with jax_settings(x64=dtype == np.float64):
-        one, two = jax.eval_shape(
-            lambda: [jax.tree.leaves(to_jax(state).broadcast_runs(n, steps)) for n in (1, 2)]
-        )
-    return sum(
-        y.size * y.dtype.itemsize - x.size * x.dtype.itemsize for x, y in zip(one, two, strict=True)
-    )
+        return int(_bytes_of_a_run(steps, state))
+
+
+@compiled(static=1, options=UNOPTIMISED)  # for its cache: tracing costs more than a short run
+def _bytes_of_a_run(steps: int, state: State) -> float:
+    def size(runs: int) -> int:
+        shapes = jax.eval_shape(lambda: jax.tree.leaves(to_jax(state).broadcast_runs(runs, steps)))
+        return sum(x.size * x.dtype.itemsize for x in shapes)
+
+    return float(size(2) - size(1))
 
 
 @cache

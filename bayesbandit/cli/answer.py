@@ -1,0 +1,60 @@
+"""What `bayesbandit analyze` prints: its answer as text or as JSON."""
+
+import json
+import math
+from dataclasses import asdict
+from pathlib import Path
+
+from bayesbandit.cli import terminal
+from bayesbandit.offline import wording
+from bayesbandit.offline.analysis import Analysis
+from bayesbandit.offline.report_table import arm_table
+
+
+def print_text(analysis: Analysis, save: Path | None, report: Path | None) -> None:
+    """Print the answer, the arms, the findings, the method and the files that were written."""
+    saved = [f"Saved the bandit to {save}."] if save else []
+    if save and analysis.features:
+        saved += [f"Its context is: {', '.join(f.name for f in analysis.features)}."]
+    saved += [f"Wrote the report to {report}."] if report else []
+    terminal.show(
+        wording.answer(analysis),
+        terminal.align_columns(arm_table(analysis)),
+        *(part.split("\n") for part in repr(analysis.diagnosis).split("\n\n")),
+        wording.method(analysis) + saved,
+    )
+
+
+def print_json(analysis: Analysis) -> None:
+    """Print the same for a program."""
+    print(json.dumps(_json_safe(_json_result(analysis)), indent=2, allow_nan=False))
+
+
+def _json_result(analysis: Analysis) -> dict[str, object]:
+    context = None
+    if analysis.context is not None:
+        features = [{"name": feature.name} | asdict(feature) for feature in analysis.features]
+        context = {"features": features, "at": analysis.context.tolist()}
+    return {
+        "route": analysis.bandit.route,
+        "best": analysis.best,
+        "leader": analysis.leader,
+        "arms": analysis.summary.to_dict("index"),
+        "split": analysis.split.to_dict(),
+        "model": analysis.model,
+        "prior": analysis.prior,
+        "context": context,
+        "rows": len(analysis.log.reward),
+        "notes": list(analysis.log.notes),
+        "ok": analysis.diagnosis.ok,
+        "findings": [asdict(finding) for finding in analysis.diagnosis.findings],
+    }
+
+
+def _json_safe(value: object) -> object:
+    """Replace infinity and NaN, which JSON lacks, by null."""
+    if isinstance(value, dict):
+        return {key: _json_safe(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_safe(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
