@@ -7,3 +7,19 @@ class ModelError(ValueError):
 
 class FitError(ValueError):
     """No posterior was found for the data, even when tried harder. Nothing has changed."""
+
+
+class RowError(ValueError):
+    """One row of the input is bad. The message is `before`, the row's name, and `after`."""
+
+    def __init__(self, before: str, row: int, after: str) -> None:
+        super().__init__(before, int(row), after)
+        self.before, self.row, self.after = before, int(row), after
+
+    def naming(self, row: str) -> str:
+        """Return the message with another name for the row, such as a file's reader would use."""
+        message = f"{self.before}{row}{self.after}"
+        return message[0].upper() + message[1:]
+
+    def __str__(self) -> str:
+        return self.naming(f"row {self.row}")
