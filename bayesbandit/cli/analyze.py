@@ -23,6 +23,7 @@ def run(options: Namespace) -> None:
         options.arm,
         options.reward,
         trials=options.trials,
+        sd=options.sd,
         context=options.context,
         categorical=options.categorical,
         decimal=_DECIMAL_MARKS[options.decimal],

@@ -79,6 +79,9 @@ def _analyze(command: argparse.ArgumentParser) -> None:
     add(
         "--trials", metavar="COL", help="the column of trials or exposure, where rewards are counts"
     )
+    add(
+        "--sd", metavar="COL", help="the column of sds, where rewards are means of --trials rewards"
+    )
     add_columns("--context", help="context columns, numeric or categorical")
     add_columns("--categorical", help="context columns whose numbers are categories")
     add(

@@ -32,6 +32,8 @@ class Log:
         A float or categorical column for each context column, or None.
     notes
         What the reader did or noticed that its user should know.
+    sd
+        (rows,) or None. The sample sd of the `trials` rewards whose mean is `reward`.
     """
 
     arm: pd.Categorical
@@ -39,6 +41,11 @@ class Log:
     trials: np.ndarray | None = None
     context: pd.DataFrame | None = None
     notes: tuple[str, ...] = ()
+    sd: np.ndarray | None = None
+
+    def name_row(self, row: int) -> str:
+        """Return what the reader calls this index into the arrays, for `RowError.naming`."""
+        return f"data row {row + 1}"
 
 
 def read_log(
@@ -47,6 +54,7 @@ def read_log(
     reward: str,
     *,
     trials: str | None = None,
+    sd: str | None = None,
     context: Sequence[str] = (),
     categorical: Sequence[str] = (),
     decimal: str | None = None,
@@ -56,7 +64,7 @@ def read_log(
 
     Parameters
     ----------
-    arm, reward, trials, context
+    arm, reward, trials, sd, context
         Column names. Letter case, spaces and underscores need not match.
     categorical
         Context columns to read as categories even if they hold numbers.
@@ -67,8 +75,10 @@ def read_log(
     """
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ',', not {decimal!r}.")
+    if sd is not None and trials is None:
+        raise ValueError("--sd needs --trials: the number of rewards behind each mean and sd.")
     features = list(dict.fromkeys([*context, *categorical]))
-    wanted = [arm, reward, *features, *([] if trials is None else [trials])]
+    wanted = [arm, reward, *features, *(name for name in (trials, sd) if name is not None)]
     with closing(connect()) as db:
         table = load_table(db, Path(path), wanted, encoding)
         for name in table.names:
@@ -96,9 +106,10 @@ def read_log(
         trial_counts = (
             None if trials is None else _checked_trials(columns[trials], numbers(trials), rewards)
         )
+        sds = None if sd is None else numbers(sd)
         frame = pd.DataFrame({columns[name].name: feature(name) for name in features})
     notes = (*table.notes, *_lookalikes(labels))
-    return Log(labels, rewards, trial_counts, frame if features else None, notes)
+    return Log(labels, rewards, trial_counts, frame if features else None, notes, sds)
 
 
 def _arms(column: Column) -> pd.Categorical:

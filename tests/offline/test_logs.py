@@ -164,3 +164,10 @@ def test_bad_trials_and_missing_files(read, tmp_path):
         read("arm,reward,n\na,0,0\nb,1,0\n", trials="n")
     with pytest.raises(ValueError, match="not a file"):
         read_log(tmp_path / "absent.csv", "arm", "reward")
+
+
+def test_means_come_with_their_sd(read):
+    log = read("arm,reward,n,s\na,2.5,10,0.5\nb,3,12,0.75\n", trials="n", sd="s")
+    assert (list(log.reward), list(log.trials), list(log.sd)) == ([2.5, 3], [10, 12], [0.5, 0.75])
+    with pytest.raises(ValueError, match="--sd needs --trials"):
+        read("arm,reward,s\na,2.5,0.5\n", sd="s")
