@@ -50,7 +50,7 @@ class Blocks:
         if worst:
             labels = tuple(self.snapshot.arms.labels[i] for i in worst if self.model.independent)
             where = f" This concerns {text.listed(labels)}." if labels else ""
-            yield Finding(check, message + where, remedy, labels, problem)
+            yield Finding(check, message + where, remedy, labels, problem, problem)
 
 
 def check(snapshot: Snapshot, fit: Fit) -> tuple[list[str], list[Finding]]:

@@ -74,7 +74,7 @@ def check(
             f"The prior conflicts with the data: {what[i]}{whose} is about {at}, where the prior "
             f"expected {low} to {high} with a chance of 95%.{others}"
         )
-        yield Finding("prior conflict", message, REMEDY, labels)
+        yield Finding("prior conflict", message, REMEDY, labels, bears_on_ranking=True)
         return
 
 

@@ -65,7 +65,7 @@ class Checks:
             fit = self.snapshot.posterior.fit(NumpyRandom(self.generator))
         except FitError as error:
             message = "Fitting the posterior anew to all rewards so far failed."
-            self.findings.append(Finding("fit", message, str(error)))
+            self.findings.append(Finding("fit", message, str(error), bears_on_ranking=True))
             return
         if fit is not None:
             figures, findings = computation.check(self.snapshot, fit)

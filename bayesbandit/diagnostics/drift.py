@@ -107,7 +107,7 @@ def recent_shift(
 
 def _finding(message: str, labels: tuple[str | int, ...]) -> Finding:
     others = f" There is also a change in {text.listed(labels[1:])}." if labels[1:] else ""
-    return Finding("drift", message + others, REMEDY, labels)
+    return Finding("drift", message + others, REMEDY, labels, bears_on_ranking=True)
 
 
 def _bridge(x: np.ndarray) -> np.ndarray:

@@ -20,6 +20,8 @@ class Finding:
         The arms that it concerns, worst first. It is empty if it concerns the bandit as a whole.
     problem
         Whether it casts doubt on the posterior. Otherwise it is a note.
+    bears_on_ranking
+        Whether it is a problem that can change which arm is best, or how sure that is.
     """
 
     check: str
@@ -27,6 +29,7 @@ class Finding:
     remedy: str
     arms: tuple[str | int, ...] = ()
     problem: bool = True
+    bears_on_ranking: bool = False
 
     def __str__(self) -> str:
         kind = "Problem" if self.problem else "Note"

@@ -131,7 +131,7 @@ def check(
             f"Arm {label!r} has a reward of {rows.reward[row]:.6g}, an outlier far beyond the "
             "tails of what the model predicts."
         )
-        yield Finding("tails", message, TAILS, (label,))
+        yield Finding("tails", message, TAILS, (label,), bears_on_ranking=True)
 
 
 def _spread(squares: Totals, min_effect: EffectSizes) -> Iterator[Finding]:
@@ -153,4 +153,5 @@ def _spread(squares: Totals, min_effect: EffectSizes) -> Iterator[Finding]:
             labels, where, i = found
             (ratio,) = text.numbers(sums[0, i] / predicted[i])
             message = f"The rewards are {effect}: their variance is {ratio} times the model's."
-            yield Finding(name, message + where, SPREAD, labels)
+            too_sure = name == "overdispersion"
+            yield Finding(name, message + where, SPREAD, labels, bears_on_ranking=too_sure)
