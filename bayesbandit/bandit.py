@@ -277,6 +277,7 @@ class Bandit:
         *,
         trials: ArrayLike | None = None,
         weight: ArrayLike | None = None,
+        sd: ArrayLike | None = None,
     ) -> None:
         """Learn from one row or from arrays of rows. If any row is bad, nothing changes.
 
@@ -290,19 +291,22 @@ class Bandit:
             A row's size: the tries behind a count of successes, or a Poisson's exposure.
         weight
             How many times a row counts.
+        sd
+            Makes a row a summary: `reward` is the mean of `trials` rewards, and this is their
+            sample sd (ddof=1). It needs a Normal likelihood, or `Average`.
         """
         with self._stream.lock:
             head = self._head
-            plain = context is trials is weight is head.base.features.count is None
+            plain = context is trials is weight is sd is head.base.features.count is None
             if plain and (row := plain_row(head.base, arm, reward, None)):
                 self._head = head.update(row)
                 return
             checked, features = self._features.read(context)
-            head = self._updated(arm, reward, checked, trials, weight)
+            head = self._updated(arm, reward, checked, trials, weight, sd)
             if self._fix_names(features):
                 self._head = head
             else:
-                self.update(arm, reward, context, trials=trials, weight=weight)
+                self.update(arm, reward, context, trials=trials, weight=weight, sd=sd)
 
     def _updated(
         self,
@@ -311,16 +315,17 @@ class Bandit:
         context: Context,
         trials: ArrayLike | None,
         weight: ArrayLike | None,
+        sd: ArrayLike | None,
     ) -> Stepper:
         head = self._head
-        plain = trials is weight is context.rows is None
+        plain = trials is weight is sd is context.rows is None
         if plain and (row := plain_row(head.base, arm, reward, context.columns)):
             head.base.check_indices(context, [row.arm])
             return head.update(row)
         if isinstance(arm, Decision):
             raise TypeError("update takes the arm of a Decision: pass decision.arm.")
         now = head.snapshot()
-        rows = read_rows(now, arm, reward, context, trials, weight)
+        rows = read_rows(now, arm, reward, context, trials, weight, sd)
         if not len(rows.arm):
             return head
         state = now.state.update_batch(rows, self._stream.fold_in(now.version + 1))

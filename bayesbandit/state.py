@@ -127,10 +127,12 @@ class State(Generic[P], Record):
         """Learn from any number of live rows, which are equally recent."""
         count = rows.total
         posterior, memory = self._aged(count, rng), self._forgotten(count)
-        earlier = memory
+        earlier, means = memory, rows.as_means()
         for i in range(0 if memory is None else len(rows.arm)):
-            memory = self._remembered(memory, earlier, rows[i : i + 1], rng)
-        posterior = posterior.update_batch(rows, rng)
+            memory = self._remembered(memory, earlier, means[i : i + 1], rng)
+        # What depends on order must not see a pair, whose lower half always comes first.
+        needs_spread = posterior.inference.has_uncertainty
+        posterior = posterior.update_batch(rows.as_pairs() if needs_spread else means, rng)
         return self.replace(posterior=posterior, memory=memory, seen=self.seen + count)
 
     def update_lanes(self: "State[Lane]", rows: Rows, rng: Random) -> "State[Lane]":

@@ -9,6 +9,7 @@ from typing import Self, TypeAlias
 import numpy as np
 import pandas as pd
 
+from bayesbandit.errors import RowError
 from bayesbandit.numerics.arrays import appended
 from bayesbandit.numerics.records import cached
 
@@ -130,14 +131,15 @@ class Arms:
         index = self.table.index.get(label)
         return index if index is not None and index < self.length else None
 
-    def find(self, label: object) -> int:
+    def find(self, label: object, row: int | None = None) -> int:
         """Return the index of one arm, which may have been removed."""
         if isinstance(label, Hashable) and (index := self.get(label)) is not None:
             return index
         shown = ", ".join(map(repr, self.on_offer[:SHOWN]))
         more = ", ..." if self.n_offered > SHOWN else ""
         label = label.item() if isinstance(label, np.generic) else label
-        raise ValueError(f"There is no arm {label!r}. The arms are {shown}{more}.")
+        before, after = f"There is no arm {label!r}", f". The arms are {shown}{more}."
+        raise ValueError(before + after) if row is None else RowError(f"{before} in ", row, after)
 
     def find_all(self, labels: object) -> np.ndarray:
         """Return the indices of many arms."""
@@ -148,9 +150,11 @@ class Arms:
                 f"arm must be one label or a flat list of them, not of shape {array.shape}."
             )
         if len(array) <= FEW:
-            return np.array([self.find(label) for label in array.tolist()], np.intp)
+            return np.array([self.find(x, row) for row, x in enumerate(array.tolist())], np.intp)
         codes, distinct = pd.factorize(array, use_na_sentinel=False)
-        return np.array([self.find(label) for label in distinct], np.intp)[codes]
+        # Codes are given in order of appearance.
+        first = np.maximum.accumulate(codes).searchsorted(np.arange(len(distinct))).tolist()
+        return np.array(list(map(self.find, distinct, first)), np.intp)[codes]
 
     def added(self, label: Label, settings: Settings) -> Self:
         """Append an arm, or bring back a removed one, with any changes to its settings."""

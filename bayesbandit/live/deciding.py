@@ -6,6 +6,7 @@ from typing import NamedTuple, Self, TypeAlias, TypeGuard
 
 import numpy as np
 
+from bayesbandit.errors import RowError
 from bayesbandit.inference.posterior import LivePosterior
 from bayesbandit.live.arms import Arms, Label
 from bayesbandit.live.inputs import Context, common_length
@@ -101,14 +102,21 @@ def _candidates(arms: Arms, among: Among) -> tuple[np.ndarray, np.ndarray | None
     labels = [label for allowed in sets for label in allowed]
     if {bool, np.bool_} & set(map(type, labels)):
         raise ValueError("among takes the labels of the allowed arms, not booleans.")
-    index, row = arms.find_all(labels), np.repeat(np.arange(len(sets)), list(map(len, sets)))
+    row = np.repeat(np.arange(len(sets)), list(map(len, sets)))
+    try:
+        index = arms.find_all(labels)
+    except RowError as error:
+        if per_row:
+            raise RowError(error.before, row[error.row], f" of among{error.after}") from None
+        raise ValueError(error.naming("among")) from None
     offered = arms.is_offered(index)
     candidates, position = np.unique(index[offered], return_inverse=True)
     mask = np.zeros((len(candidates), len(sets)), bool)
     mask[position, row[offered]] = True
     if not mask.any(0).all():
-        where = f" in row {mask.any(0).argmin()}" if per_row else ""
-        raise ValueError(f"among leaves no arm to choose{where}.")
+        if per_row:
+            raise RowError("There is no arm to choose in ", mask.any(0).argmin(), " of among.")
+        raise ValueError("among leaves no arm to choose.")
     return candidates, mask if per_row else None
 
 

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bayesbandit.errors import RowError
 from bayesbandit.live.arms import MAX_ARMS
 from bayesbandit.live.inputs import LARGEST, LARGEST_COUNT, Context, common_length, numbers
 from bayesbandit.live.snapshot import Snapshot
@@ -18,7 +20,7 @@ from bayesbandit.numerics.arrays import Array
 Log: TypeAlias = Mapping[str, ArrayLike] | pd.DataFrame
 """The arguments of `update` by name, or a table with such columns."""
 
-LOG_COLUMNS = ("arm", "reward", "context", "trials", "weight")
+LOG_COLUMNS = ("arm", "reward", "context", "trials", "weight", "sd")
 # Types whose checks need no NumPy call.
 LABELS = frozenset({str, int, np.str_, np.int64, np.int32})
 NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
@@ -47,6 +49,7 @@ def read_rows(
     context: Context,
     trials: object,
     weight: object,
+    sd: object = None,
 ) -> Rows:
     """Check some rows, where one label or number serves them all. Rows that count 0 are dropped."""
     if isinstance(arm, str) or not np.iterable(arm):
@@ -57,6 +60,11 @@ def read_rows(
     for name, count in (("trials", trials), ("weight", weight)):
         if count is not None:
             given[name] = numbers(name, count, 0, LARGEST_COUNT)
+    if sd is not None:
+        if trials is None:
+            raise ValueError("sd needs trials: the number of rewards behind each mean and sd.")
+        missing = pd.isna(np.asarray(sd))
+        given["sd"] = np.where(missing, np.nan, numbers("sd", np.where(missing, 0, sd), 0))
     for name, array in given.items():
         if array.ndim > 1:
             raise ValueError(
@@ -70,6 +78,10 @@ def read_rows(
         columns["context"] = np.broadcast_to(context.columns, (len(context.columns), n))
     rows = Rows(**columns)
     if trials is not None:
+        _refuse(rows, (rows.trials == 0) & (rows.reward != 0), "A reward needs some trials.")
+    if sd is not None:
+        rows = _summaries(rows, now.model)
+    elif trials is not None and now.model is not None:
         _check_trials(rows, now.model)
     if now.support is not None:
         check_rewards(rows, now.support)
@@ -85,27 +97,47 @@ def check_rewards(rows: Rows, support: Support) -> None:
         row = possible.argmin()
         trials = np.broadcast_to(rows.trials, possible.shape)[row]
         allowed = support.describe(int(rows.arm[row]), trials)
-        raise ValueError(
-            f"The reward in row {row} is {rows.reward[row]:.12g}, outside the model's support "
-            f"({allowed})."
-        )
+        after = f" is {rows.reward[row]:.12g}, outside the model's support ({allowed})."
+        raise RowError("The reward in ", row, after)
 
 
-def _check_trials(rows: Rows, model: Model | None) -> None:
+def _refuse(rows: Rows, bad: Array, advice: str) -> None:
+    if bad.any():
+        row = bad.argmax()
+        raise RowError("", row, f" has trials={np.asarray(rows.trials)[row]:.12g}. {advice}")
+
+
+def _check_trials(rows: Rows, model: Model) -> None:
     trials = np.asarray(rows.trials)
-
-    def refuse(bad: Array, advice: str) -> None:
-        if bad.any():
-            row = bad.argmax()
-            raise ValueError(f"Row {row} has trials={trials[row]:.12g}. {advice}")
-
-    refuse((trials == 0) & (rows.reward != 0), "A reward needs at least some trials.")
-    if model is None:
-        return
     if model.support.integer and model.support.per_trial:
-        refuse(trials != np.floor(trials), "This model needs a whole number.")
+        _refuse(rows, trials != np.floor(trials), "This model needs a whole number.")
     if not ("trials" in model.structure.takes or model.structure.counts_successes):
-        refuse(trials != 1, "The model has no `trials` argument; use weight= for a repeated row.")
+        advice = (
+            "If the reward is the mean of that many, give their sample sd as sd=."
+            if _is_normal(model)
+            else "Give each reward a row of its own."
+        )
+        _refuse(rows, trials != 1, f"The model has no `trials` argument. {advice}")
+
+
+def _is_normal(model: Model) -> bool:
+    """Say whether the rewards reach the posterior only through their count, mean and scatter."""
+    return model.structure.likelihood.kind is dist.Normal
+
+
+def _summaries(rows: Rows, model: Model | None) -> Rows:
+    """Check rows that have an sd. One reward has none, so its row may give NaN or 0."""
+    if model is not None and not _is_normal(model):
+        counts = ", or the total of `trials` of them without sd" * model.support.per_trial
+        raise ValueError(
+            "A mean and an sd stand for their rewards only under a Normal likelihood, and this "
+            f"model's is {model.support.name}. Give each reward a row of its own{counts}."
+        )
+    trials, sd = np.asarray(rows.trials), np.asarray(rows.sd)
+    _refuse(rows, trials != np.floor(trials), "A mean and an sd are of a whole number of rewards.")
+    _refuse(rows, (trials > 1) & np.isnan(sd), "Its sd is missing.")
+    _refuse(rows, (trials < 2) & (sd > 0), "A sample sd above 0 needs at least two rewards.")
+    return rows.replace(sd=np.where(trials > 1, sd, np.nan))
 
 
 def read_log(now: Snapshot, log: Log) -> Rows:
@@ -126,8 +158,8 @@ def read_log(now: Snapshot, log: Log) -> Rows:
     given = {name: log[name] for name in LOG_COLUMNS if name in names and name not in features}
     context = log[features] if features else given.get("context")  # type: ignore[index]
     checked, _ = now.features.read(context)
-    trials, weight = given.get("trials"), given.get("weight")
-    rows = read_rows(now, log["arm"], log["reward"], checked, trials, weight)
+    trials, weight, sd = map(given.get, ("trials", "weight", "sd"))
+    rows = read_rows(now, log["arm"], log["reward"], checked, trials, weight, sd)
     if not len(rows.arm):
         raise ValueError("log has no rows. Leave it out to use the most recent ones.")
     return rows.filled()

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from bayesbandit.errors import RowError
 from bayesbandit.numerics.settings import whole_number
 
 # With these, no sum of weighted squares can overflow float64.
@@ -32,10 +33,8 @@ def numbers(name: str, given: object, low: float = -LARGEST, high: float = LARGE
     if not small and array.size and not (low <= array.min() and array.max() <= high):
         rows = np.atleast_2d(array) if name == "context" else np.atleast_1d(array)
         place = tuple(np.argwhere(~((low <= rows) & (rows <= high)))[0])
-        raise ValueError(
-            f"The {name} in row {place[0]} is {rows[place]:g}. "
-            f"It must be a finite number from {low:g} to {high:g}."
-        )
+        after = f" is {rows[place]:g}. It must be a finite number from {low:g} to {high:g}."
+        raise RowError(f"The {name} in ", place[0], after)
     return array
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bayesbandit.errors import RowError
 from bayesbandit.inference import choice
 from bayesbandit.inference.average import NO_POSTERIOR
 from bayesbandit.inference.choice import Start
@@ -92,9 +93,10 @@ class Snapshot(NamedTuple):
         if faults.any():
             row = int(faults.argmax())
             shown = np.array2string(context.columns[:, row], threshold=10)
-            raise ValueError(
-                f"The model takes an index from the context that is out of range in row {row}, "
-                f"{shown}. Codes count from 0, and a missing one needs a code of its own."
+            raise RowError(
+                "The model takes an index from the context that is out of range in ",
+                row,
+                f", {shown}. Codes count from 0, and a missing one needs a code of its own.",
             )
 
     def updated(self, state: State[LivePosterior], rows: Rows) -> "Snapshot":

@@ -27,9 +27,11 @@ class Rows(Record):
         The features of the request and of the chosen arm in it: (features, rows), or None.
     trials, weight
         Each row's size and its number of repeats: (rows,), or one number for all rows.
-    sd, time
-        The spread of the rewards that a row summarises, and when it was seen: (rows,), or None.
-        A model is given neither.
+    sd
+        (rows,), or None. Where it is not NaN, the row is a summary: `reward` is the mean of
+        `trials` rewards, and this is their sample sd. A model is never given it.
+    time
+        When each row was seen: (rows,), or None.
     """
 
     arm: Array
@@ -103,6 +105,33 @@ class Rows(Record):
         outcomes = np.tile([0.0, 1.0], len(rows.arm))
         split = twice.replace(reward=outcomes, trials=np.ones(len(repeats)), weight=repeats)
         return split[repeats > 0]
+
+    @property
+    def is_summary(self) -> np.ndarray:
+        """Say for each row whether its reward is the mean of `trials` rewards."""
+        return np.zeros(len(self.arm), bool) if self.sd is None else ~np.isnan(self.sd)
+
+    def as_means(self) -> Self:
+        """Turn each summary into its mean, repeated: all that a sum of rewards needs."""
+        if self.sd is None:
+            return self
+        repeats = np.where(self.is_summary, self.trials, 1.0)
+        return self.replace(trials=self.trials / repeats, weight=self.weight * repeats, sd=None)
+
+    def as_pairs(self) -> Self:
+        """Turn each summary into two repeated rewards with its count, mean and scatter.
+
+        A Normal likelihood cannot tell these from the rewards that were summarised.
+        """
+        if self.sd is None:
+            return self
+        step = np.nan_to_num(self.sd) * np.sqrt(1 - 1 / np.maximum(self.trials, 1))
+        parts = 1 + (step > 0)
+        source = np.repeat(np.arange(len(parts)), parts)
+        side = np.where(np.diff(source, prepend=-1), -1, 1)
+        rows = self.as_means()[source]
+        reward = rows.reward + side * step[source]
+        return rows.replace(reward=reward, weight=rows.weight / parts[source])
 
     def by_arm(self) -> Iterator[Self]:
         """Give the rows of each arm that has any, in their order."""
