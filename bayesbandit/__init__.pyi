@@ -12,6 +12,7 @@ from .inference.particles.svi import SVI as SVI
 from .inference.posterior import Posterior as Posterior
 from .inference.values import Values as Values
 from .live.deciding import Decision as Decision
+from .live.features import Features as Features
 from .model.rows import Rows as Rows
 from .numerics.arrays import Array as Array
 from .numerics.random import Random as Random

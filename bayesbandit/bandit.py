@@ -13,15 +13,19 @@ from bayesbandit.agent import Agent
 from bayesbandit.diagnostics import summary
 from bayesbandit.diagnostics.diagnose import diagnose
 from bayesbandit.diagnostics.findings import Diagnosis
+from bayesbandit.diagnostics.population import Population
 from bayesbandit.diagnostics.prior_check import PriorCheck
 from bayesbandit.inference.average import Average
 from bayesbandit.inference.posterior import LivePosterior
 from bayesbandit.inference.route import Route
 from bayesbandit.live import deciding
 from bayesbandit.live.arms import Arms, Label, Settings, as_label
+from bayesbandit.live.contexts import ContextLike, ContextSpec
 from bayesbandit.live.deciding import Among, Decision, Request
+from bayesbandit.live.features import Features
 from bayesbandit.live.feedback import Log, check_rewards, plain_row, read_log, read_rows
-from bayesbandit.live.inputs import Context, ContextLike, Features
+from bayesbandit.live.frames import RawRows
+from bayesbandit.live.inputs import Context
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.live.spec import Spec
 from bayesbandit.live.stepper import SpareDraws, Stepper
@@ -54,8 +58,10 @@ class Bandit:
         The prior settings that all arms share.
     inference
         "auto", "conjugate", "smc", "nuts", "svi", or a configured `SMC`, `NUTS` or `SVI`.
+    features
+        A sample of raw rows, or a `Features`. Every context is then raw rows, by name.
     n_features
-        The width of the context, or the names of its features.
+        In place of that, for numbers that pass untouched: their count, or their names.
     decay
         What each observation multiplies all earlier evidence by, such as 0.999.
     floor
@@ -83,25 +89,26 @@ class Bandit:
         policy: Policy | None = None,
         prior: Settings | None = None,
         inference: str | Route = "auto",
+        features: Features | RawRows | None = None,
         n_features: int | Iterable[str] | None = None,
         decay: float | None = None,
         floor: float | None = None,
         seed: int | None = None,
     ) -> None:
         spec, stream = Spec.parse(model, policy, prior, inference, decay, floor), Stream(seed)
-        features, table = Features.parse(n_features), Arms.parse(arms)
-        read = spec.read(table, features.count)
+        context, table = ContextSpec.parse(n_features, features), Arms.parse(arms)
+        read = spec.read(table, context.count)
         start = spec.start(read, len(table), stream.fold_in(0))
-        self._hold(Stepper(Snapshot.start(spec, table, features, read, start, len(table)), stream))
+        self._hold(Stepper(Snapshot.start(spec, table, context, read, start, len(table)), stream))
 
     def _hold(self, head: Stepper) -> Self:
         # Every change is one assignment to `_head`, under the stream's lock. Readers take no lock.
         self._head, self._stream = head, head.stream
-        self._named: dict[str, Features] = {}
+        self._named: dict[str, ContextSpec] = {}
         return self
 
     @property
-    def _features(self) -> Features:
+    def _features(self) -> ContextSpec:
         """The features, with the names that the first named context gave them."""
         return self._named.get("features") or self._head.base.features
 
@@ -126,8 +133,13 @@ class Bandit:
         return self._head.base.spec.policy
 
     @property
+    def features(self) -> Features | None:
+        """The encoding of raw rows, if it was given `features`."""
+        return self._features.encoding
+
+    @property
     def n_features(self) -> int | None:
-        """The width of the context, if it takes one."""
+        """The width of the context that the model sees, if it takes one."""
         return self._features.count
 
     @property
@@ -147,7 +159,7 @@ class Bandit:
     @overload
     def choose(
         self,
-        context: Sequence[float] | Mapping[str, float] | None = None,
+        context: Sequence[float] | Mapping[str, float | str | None] | None = None,
         *,
         n: None = None,
         among: Label | Sequence[Label] | Set[Label] | None = None,
@@ -409,7 +421,14 @@ class Bandit:
             for arm in (offered[lower.argmax()], offered[upper.argmin()]):
                 check_rewards(Rows(np.full(len(distinct), arm), distinct), support)
 
-    def draws(self, n: int, context: ContextLike | None = None) -> np.ndarray:
+    def draws(
+        self,
+        n: int,
+        context: ContextLike | None = None,
+        *,
+        over: ContextLike | None = None,
+        weight: ArrayLike | None = None,
+    ) -> np.ndarray:
         """Return `n` joint posterior draws of the arms' values: (n, arms), in the order of `arms`.
 
         Parameters
@@ -418,6 +437,8 @@ class Bandit:
             How many draws.
         context
             The one row (features,) at which values are taken, if the model has a context.
+        over, weight
+            Rows of context, and how much each counts. Values are averaged over them, draw by draw.
 
         Examples
         --------
@@ -425,17 +446,25 @@ class Bandit:
         >>> bb.Bandit(3, bb.models.beta_bernoulli).draws(1000).shape
         (1000, 3)
         """
-        n, (now, columns, _) = whole_number("n", n, low=0), self._look(context)
-        values = summary.values_of(now, columns, self._stream.generator)
+        n, (now, population, _) = whole_number("n", n, low=0), self._look(context, over, weight)
+        values = summary.values_of(now, population, self._stream.generator)
         return np.vstack([np.zeros((0, len(now.arms.offered))), *summary.batches(now, values, n)])
 
-    def summary(self, context: ContextLike | None = None) -> pd.DataFrame:
-        """Describe each arm's value, at one row of context if the model takes one.
+    def summary(
+        self,
+        context: ContextLike | None = None,
+        *,
+        over: ContextLike | None = None,
+        weight: ArrayLike | None = None,
+    ) -> pd.DataFrame:
+        """Describe each arm's value, at one row of context or averaged over many.
 
         Parameters
         ----------
         context
             The one row (features,) at which values are taken, if the model has a context.
+        over, weight
+            Rows of context, and how much each counts. Values are averaged over them, draw by draw.
 
         Returns
         -------
@@ -452,10 +481,17 @@ class Bandit:
         >>> bandit.summary()["p_best"].idxmax()
         'b'
         """
-        now, columns, generator = self._look(context)
-        return summary.summarise(now, summary.values_of(now, columns, generator))
+        now, population, generator = self._look(context, over, weight)
+        return summary.summarise(now, summary.values_of(now, population, generator))
 
-    def should_stop(self, max_loss: float, context: ContextLike | None = None) -> bool:
+    def should_stop(
+        self,
+        max_loss: float,
+        context: ContextLike | None = None,
+        *,
+        over: ContextLike | None = None,
+        weight: ArrayLike | None = None,
+    ) -> bool:
         """Say whether some arm's expected loss is at most `max_loss`, in the value's units.
 
         It is false while any value's tail is too heavy for an expectation to be trusted.
@@ -466,6 +502,8 @@ class Bandit:
             How far below the best arm the chosen one may be expected to be.
         context
             The one row (features,) at which values are taken, if the model has a context.
+        over, weight
+            Rows of context, and how much each counts. Values are averaged over them, draw by draw.
 
         Examples
         --------
@@ -476,10 +514,17 @@ class Bandit:
         True
         """
         max_loss = in_range("max_loss", max_loss)
-        now, columns, generator = self._look(context)
-        return summary.should_stop(now, summary.values_of(now, columns, generator), max_loss)
+        now, population, generator = self._look(context, over, weight)
+        return summary.should_stop(now, summary.values_of(now, population, generator), max_loss)
 
-    def to_arviz(self, context: ContextLike | None = None, *, log: Log | None = None) -> "DataTree":
+    def to_arviz(
+        self,
+        context: ContextLike | None = None,
+        *,
+        over: ContextLike | None = None,
+        weight: ArrayLike | None = None,
+        log: Log | None = None,
+    ) -> "DataTree":
         """Return the posterior, the prior, their predictions and the rewards, for ArviZ.
 
         Only NUTS gives several chains. Other draws form one, so that they get no R-hat.
@@ -487,7 +532,9 @@ class Bandit:
         Parameters
         ----------
         context
-            The row at which `value` is taken: by default the rows' mean, or ones before any row.
+            The row at which `value` is taken. By default it is averaged over the rows of the log.
+        over, weight
+            Rows of context, and how much each counts. Values are averaged over them, draw by draw.
         log
             Rows to use in place of the last 2,000: a dict of the arguments of `update`, or a
             DataFrame with such columns and one for each named feature.
@@ -501,7 +548,7 @@ class Bandit:
         """
         from bayesbandit.diagnostics.export import to_arviz
 
-        return to_arviz(*self._examine(context, log))
+        return to_arviz(*self._examine(log, context, over, weight))
 
     def diagnose(self, *, log: Log | None = None) -> Diagnosis:
         """Check the computation, the prior, the fit and drift, on the last 2,000 rows or on `log`.
@@ -525,8 +572,7 @@ class Bandit:
         >>> [problem.check for problem in bandit.diagnose().problems]
         ['prior conflict']
         """
-        now, rows, _, generator = self._examine(None, log)
-        return diagnose(now, rows, generator)
+        return diagnose(*self._examine(log))
 
     def check_prior(self, context: ContextLike | None = None) -> PriorCheck:
         """Say what rewards, values and gaps between arms the prior implies. Rewards are ignored.
@@ -534,7 +580,8 @@ class Bandit:
         Parameters
         ----------
         context
-            The row (features,) at which the prior is examined. It is all ones unless given.
+            The row (features,) at which the prior is examined. By default every number that the
+            model sees is 1, and a column of categories has its first.
 
         Examples
         --------
@@ -543,11 +590,17 @@ class Bandit:
         >>> implied.table.loc["gap", "median"].round(1).item()
         0.3
         """
-        now, _, columns, generator = self._examine(context, None)
-        return PriorCheck.of(now, columns, generator)
+        now, population, generator = self._look(self._features.unit if context is None else context)
+        return PriorCheck.of(now, population and population.context, generator)
 
     def plot(
-        self, kind: str = "values", context: ContextLike | None = None, *, log: Log | None = None
+        self,
+        kind: str = "values",
+        context: ContextLike | None = None,
+        *,
+        over: ContextLike | None = None,
+        weight: ArrayLike | None = None,
+        log: Log | None = None,
     ) -> "Figure":
         """Return a Matplotlib figure.
 
@@ -557,14 +610,14 @@ class Bandit:
             "values": each arm's posterior value. "prior": the prior against the posterior.
             "history": the chance of being best and the allocation over time. "predictive": the
             rewards against those that the posterior predicts.
-        context, log
+        context, over, weight, log
             As in `to_arviz`.
         """
         from bayesbandit.diagnostics.plots import plot
 
-        return plot(kind, *self._examine(context, log))
+        return plot(kind, *self._examine(log, context, over, weight))
 
-    def _fix_names(self, features: Features) -> bool:
+    def _fix_names(self, features: ContextSpec) -> bool:
         """Keep the first names that a context brings. Say whether no other thread's came first."""
         if features.names is None or features is self._features:
             return True
@@ -584,22 +637,41 @@ class Bandit:
         return now, request
 
     def _look(
-        self, context: ContextLike | None
-    ) -> tuple[Snapshot, np.ndarray | None, np.random.Generator]:
-        """Return the bandit as it is now, one checked row of context, and draws for a report."""
-        now, checked = self._read(context)
-        if checked.rows not in (None, 1):
-            raise ValueError(f"Values are taken at one row of context, not at {checked.rows}.")
+        self,
+        context: ContextLike | None,
+        over: ContextLike | None = None,
+        weight: ArrayLike | None = None,
+    ) -> tuple[Snapshot, Population | None, np.random.Generator]:
+        """Return the bandit as it is now, where its values are taken, and draws for a report."""
+        if over is None and weight is not None:
+            raise ValueError("weight says how much each row of over= counts. Give those rows too.")
+        if over is not None and context is not None:
+            raise ValueError("Give one row as context, or rows to average as over=, not both.")
+        if over is context is None and self._features.count:
+            raise ValueError("This bandit needs a context: one row, or rows to average as over=.")
+        now, checked = self._read(context if over is None else over)
+        if over is None and checked.rows not in (None, 1):
+            raise ValueError(
+                f"Values are taken at one row of context, not at {checked.rows}. "
+                "To average them over many, pass those as over=."
+            )
         now.check_indices(checked, now.arms.candidates)
-        return now, checked.columns, self._stream.fold_in(now.version).generator
+        population = None if checked.columns is None else Population.of(checked.columns, weight)
+        return now, population, self._stream.fold_in(now.version).generator
 
     def _examine(
-        self, context: ContextLike | None, log: Log | None
-    ) -> tuple[Snapshot, Rows | None, np.ndarray | None, np.random.Generator]:
-        """Return what `_look` does and the rows to check, where the context may be left open."""
-        now, columns = (self._now, None) if context is None else self._look(context)[:2]
+        self,
+        log: Log | None,
+        context: ContextLike | None = None,
+        over: ContextLike | None = None,
+        weight: ArrayLike | None = None,
+    ) -> tuple[Snapshot, Rows | None, Population | None, np.random.Generator]:
+        """Return what `_look` does and the rows to check, over which values go by default."""
+        left_open = context is over is weight is None
+        now, population = (self._now, None) if left_open else self._look(context, over, weight)[:2]
         rows = now.window.rows() if log is None else read_log(now, log)
-        return now, rows, columns, self._stream.fold_in(now.version).generator
+        population = Population.typical(now, rows) if left_open else population
+        return now, rows, population, self._stream.fold_in(now.version).generator
 
     def __reduce__(self) -> tuple[object, ...]:
         head = self._head  # spare draws go by position, so they must come with their own arms

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesbandit.diagnostics import predictive, text
+from bayesbandit.diagnostics.averaging import values_over
 from bayesbandit.diagnostics.findings import Finding
 from bayesbandit.diagnostics.observations import by_arm
+from bayesbandit.diagnostics.population import Population
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array
@@ -54,10 +56,10 @@ def benjamini_hochberg(p: Array, level: float, tests: float) -> Array:
 
 
 def check(
-    snapshot: Snapshot, rows: Rows, context: Array | None, generator: np.random.Generator
+    snapshot: Snapshot, rows: Rows, population: Population | None, generator: np.random.Generator
 ) -> Iterator[Finding]:
     """Look for the mean rewards, then the values, then the latents, in the prior's far tails."""
-    for level, what, arms, draws, observed in _comparisons(snapshot, rows, context, generator):
+    for level, what, arms, draws, observed in _comparisons(snapshot, rows, population, generator):
         # A policy gives its rows to the highest of all arms, so those without any count too.
         tests = max(len(observed), 1) * len(snapshot.arms.offered) / max(len(np.unique(arms)), 1)
         found = benjamini_hochberg(
@@ -79,7 +81,7 @@ def check(
 
 
 def _comparisons(
-    snapshot: Snapshot, rows: Rows, context: Array | None, generator: np.random.Generator
+    snapshot: Snapshot, rows: Rows, population: Population | None, generator: np.random.Generator
 ) -> Iterator[tuple[float, list[str], Array, Array, Array]]:
     """Give a level and, for m quantities, their names, arms (or -1), prior draws and estimates."""
     model, posterior = snapshot.model, snapshot.posterior
@@ -103,10 +105,11 @@ def _comparisons(
             )
             yield REWARD_LEVEL, ["the mean reward"] * len(observed), arms[enough], means, observed
 
-    tried = snapshot.arms.offered[posterior.count[snapshot.arms.offered, 0] > 0]
-    rng = NumpyRandom(generator)
-    before = snapshot.posterior.prior().values(context, rng).draw(n)[:, tried, 0]
-    after = np.median(posterior.values(context, rng).draw(POSTERIOR_DRAWS)[:, tried, 0], axis=0)
+    has_rows = posterior.count[snapshot.arms.offered, 0] > 0
+    tried, rng = snapshot.arms.offered[has_rows], NumpyRandom(generator)
+    before = values_over(snapshot, posterior.prior(), population, rng).draw(n)[:, has_rows, 0]
+    after = values_over(snapshot, posterior, population, rng).draw(POSTERIOR_DRAWS)
+    after = np.median(after[:, has_rows, 0], axis=0)
     yield VALUE_LEVEL, ["the value"] * len(tried), tried, before, after
 
     names, owners, columns, medians = [], [], [], []

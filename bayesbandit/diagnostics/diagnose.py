@@ -15,7 +15,8 @@ from bayesbandit.diagnostics import (
     text,
 )
 from bayesbandit.diagnostics.findings import Diagnosis, Finding
-from bayesbandit.diagnostics.observations import MIN_OBSERVATIONS, Observations, typical_context
+from bayesbandit.diagnostics.observations import MIN_OBSERVATIONS, Observations
+from bayesbandit.diagnostics.population import Population
 from bayesbandit.errors import FitError
 from bayesbandit.inference.average import ConstantStep
 from bayesbandit.live.snapshot import Snapshot
@@ -28,22 +29,26 @@ MIN_POOLED = 200  # observations from which arms with few each are judged togeth
 IN_ORDER = "To check for drift, give rows in order of time, or counts for each day."
 
 
-def diagnose(snapshot: Snapshot, rows: Rows | None, generator: np.random.Generator) -> Diagnosis:
+def diagnose(
+    snapshot: Snapshot,
+    rows: Rows | None,
+    population: Population | None,
+    generator: np.random.Generator,
+) -> Diagnosis:
     """Check the computation, and the model against `rows`."""
     checks = Checks(snapshot, generator)
-    context = typical_context(snapshot, rows)
     if snapshot.model is None:
         message = "Average() has no model and no posterior, so only drift can be checked."
         checks.note("no model", message, "For uncertainty, use a model from bb.models.")
     else:
         checks.computation()
-        checks.moments(context)
+        checks.moments(population)
     if rows is None:
         message = "There are no rewards yet, so nothing can be compared with them."
         advice = "Update the bandit. Until then, check_prior() shows what a prior implies."
         checks.note("no data", message, advice)
     else:
-        checks.rewards(Observations.of(snapshot, rows), context)
+        checks.rewards(Observations.of(snapshot, rows), population)
     findings = sorted(checks.findings, key=lambda finding: not finding.problem)
     return Diagnosis(tuple(findings), tuple(checks.checked))
 
@@ -72,9 +77,11 @@ class Checks:
             self.findings += findings
             self.checked += [f"the computation ({', '.join(figures)})"] if figures else []
 
-    def moments(self, context: Array | None) -> None:
+    def moments(self, population: Population | None) -> None:
         snapshot = self.snapshot
-        unstable = summary.unstable(snapshot, summary.values_of(snapshot, context, self.generator))
+        unstable = summary.unstable(
+            snapshot, summary.values_of(snapshot, population, self.generator)
+        )
         self.checked.append("the values' moments")
         if labels := self._labels(snapshot.arms.offered[unstable]):
             message = (
@@ -84,14 +91,14 @@ class Checks:
             remedy = "Go by the median and p_best, or give the scale a prior with a lighter tail."
             self.findings.append(Finding("unstable moments", message, remedy, labels))
 
-    def rewards(self, observations: Observations, context: Array | None) -> None:
+    def rewards(self, observations: Observations, population: Population | None) -> None:
         snapshot, model, sample = self.snapshot, self.snapshot.model, observations.sample
         testable = (
             np.bincount(sample.arm, sample.trials, len(snapshot.arms.labels)) >= MIN_OBSERVATIONS
         )
         replicates, conflicts = None, []
         if model is not None:
-            conflicts = list(conflict.check(snapshot, sample, context, self.generator))
+            conflicts = list(conflict.check(snapshot, sample, population, self.generator))
             self.findings += conflicts
             self.checked.append("the prior against the data")
             if len(sample.arm):

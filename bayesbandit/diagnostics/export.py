@@ -7,7 +7,9 @@ import xarray as xr
 from arviz_base import from_dict
 
 from bayesbandit.diagnostics import axes, predictive, text
-from bayesbandit.diagnostics.observations import typical_context, unweighted
+from bayesbandit.diagnostics.averaging import mean_suffices, values_at
+from bayesbandit.diagnostics.observations import unweighted
+from bayesbandit.diagnostics.population import Population
 from bayesbandit.inference.fit import Fit
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.model.model import Latents
@@ -37,7 +39,10 @@ RESERVED_NAMES = {
 
 
 def to_arviz(
-    snapshot: Snapshot, rows: Rows | None, context: Array | None, generator: np.random.Generator
+    snapshot: Snapshot,
+    rows: Rows | None,
+    population: Population | None,
+    generator: np.random.Generator,
 ) -> xr.DataTree:
     """Return the tree of `Bandit.to_arviz`."""
     model, posterior = snapshot.require_model(), snapshot.posterior
@@ -45,12 +50,13 @@ def to_arviz(
         "inference_library": "bayesbandit",
         "route": posterior.inference.route,
     }
-    context = typical_context(snapshot, rows) if context is None else context
     rows = None if rows is None else unweighted(model.as_observed(rows), MAX_ROWS)[0]
     n_rows = 0 if rows is None else len(rows.arm)
     attrs |= {"observations": float(snapshot.state.seen[0]), "rows": n_rows}
-    if context is not None:
-        attrs["context"] = context[:, 0].tolist()
+    if population is not None and mean_suffices(model, population):
+        attrs["context"] = population.mean[:, 0].tolist()
+    elif population is not None:
+        attrs["contexts_averaged"] = population.size
 
     max_draws = max(MIN_DRAWS, BUDGET // max(model.size, n_rows))
     fit, chains, thinning = posterior.fit(NumpyRandom(generator)), 1, slice(None)
@@ -67,8 +73,8 @@ def to_arviz(
 
     labeller = Labeller(snapshot, axes.roles(model, latents))
     groups = {
-        "posterior": labeller.sites(latents, context, chains),
-        "prior": labeller.sites(prior, context, 1),
+        "posterior": labeller.sites(latents, population, chains),
+        "prior": labeller.sites(prior, population, 1),
     }
     sizes = groups["posterior"].sizes
     groups["sample_stats"] = labeller.sample_stats(fit, thinning, chains, sizes["draw"])
@@ -88,7 +94,7 @@ class Labeller:
         features = snapshot.features.names or range(self.model.n_features or 0)
         self.coords = {"arm": self.labels[snapshot.arms.offered], "feature": np.array(features)}
 
-    def sites(self, latents: Latents, context: Array | None, chains: int) -> xr.Dataset:
+    def sites(self, latents: Latents, population: Population | None, chains: int) -> xr.Dataset:
         """Return the latents, the deterministic sites that ignore the rows, and the value."""
         model = self.model
         sites = model.spelled(
@@ -103,7 +109,7 @@ class Labeller:
             name + "_" * (name in RESERVED_NAMES): (x, self.roles[name])
             for name, x in sites.items()
         }
-        arrays["value"] = model.values(latents, context), ["arm"]
+        arrays["value"] = values_at(model, latents, population), ["arm"]
 
         dims: dict[str, list[str]] = {}
         data, coords = {}, {}

@@ -7,7 +7,9 @@ import jax
 import numpy as np
 
 from bayesbandit.diagnostics import summary
+from bayesbandit.diagnostics.averaging import values_over
 from bayesbandit.diagnostics.observations import is_complete
+from bayesbandit.diagnostics.population import Population
 from bayesbandit.inference.by_arm import ArmPosterior
 from bayesbandit.inference.posterior import LivePosterior
 from bayesbandit.live.snapshot import Snapshot
@@ -43,7 +45,7 @@ class History(NamedTuple):
 
 
 def replay(
-    snapshot: Snapshot, rows: Rows, context: Array | None, generator: np.random.Generator
+    snapshot: Snapshot, rows: Rows, population: Population | None, generator: np.random.Generator
 ) -> History:
     """Learn the rows again, a stage at a time."""
     decay, n_arms = snapshot.state.decay, len(snapshot.arms.labels)
@@ -56,7 +58,7 @@ def replay(
     edges = np.linspace(0, len(count), stages + 1).astype(int)
 
     def chances() -> Array:
-        values = posterior.values(context, rng, snapshot.arms.candidates)
+        values = values_over(snapshot, posterior, population, rng)
         return summary.compare(snapshot, values)[0]
 
     p_best, counts = [chances()], []

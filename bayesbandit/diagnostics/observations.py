@@ -23,16 +23,6 @@ def is_complete(snapshot: Snapshot, rows: Rows) -> bool:
     return bool(rows.count.sum() >= snapshot.state.seen[0] * ROUNDING)
 
 
-def typical_context(snapshot: Snapshot, rows: Rows | None) -> Array | None:
-    """Return the rows' mean context (features, 1), or ones if there is no row yet."""
-    width = None if snapshot.model is None else snapshot.model.n_features
-    if width is None:
-        return None
-    if rows is None or rows.context is None:
-        return np.ones((width, 1))
-    return rows.context @ rows.count[:, None] / rows.count.sum()
-
-
 def unweighted(rows: Rows, max_rows: float) -> tuple[Rows, Array]:
     """Repeat each row by its weight, and subsample to `max_rows`. Also return their positions.
 

@@ -15,9 +15,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bayesbandit.diagnostics import predictive, summary, text
+from bayesbandit.diagnostics.averaging import values_over
 from bayesbandit.diagnostics.history import replay
 from bayesbandit.diagnostics.misfit import MAX_REWARD
-from bayesbandit.diagnostics.observations import Observations, by_arm, typical_context
+from bayesbandit.diagnostics.observations import Observations, by_arm
+from bayesbandit.diagnostics.population import Population
 from bayesbandit.inference.values import Values
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.model.rows import Rows
@@ -35,20 +37,19 @@ def plot(
     kind: str,
     snapshot: Snapshot,
     rows: Rows | None,
-    context: Array | None,
+    population: Population | None,
     generator: np.random.Generator,
 ) -> Figure:
     """Return the figure of `Bandit.plot`."""
     if not (isinstance(kind, str) and kind in KINDS):
         raise ValueError(f"kind must be one of {', '.join(map(repr, KINDS))}, not {kind!r}.")
     snapshot.require_model()
-    context = typical_context(snapshot, rows) if context is None else context
     with warnings.catch_warnings():
         # ArviZ's own use of xarray, which a user can do nothing about.
         warnings.filterwarnings("ignore", category=FutureWarning, module="arviz")
         # Rewards of 0 and 1 under a model of other numbers are a misfit that should be drawn.
         warnings.filterwarnings("ignore", ".* look binary")
-        return KINDS[kind](Plots(snapshot, rows, context, generator))
+        return KINDS[kind](Plots(snapshot, rows, population, generator))
 
 
 @dataclass
@@ -57,12 +58,12 @@ class Plots:
 
     snapshot: Snapshot
     rows: Rows | None
-    context: Array | None
+    population: Population | None
     generator: np.random.Generator
 
     @cached_property
     def posterior(self) -> Values:
-        return summary.values_of(self.snapshot, self.context, self.generator)
+        return summary.values_of(self.snapshot, self.population, self.generator)
 
     @cached_property
     def ranking(self) -> tuple[Array, Array]:
@@ -88,8 +89,8 @@ class Plots:
     def prior(self) -> Figure:
         """Draw the prior and posterior densities of the leading arms' values."""
         top = self.ranking[0][:MAX_PANELS]
-        before = self.snapshot.posterior.prior().values(
-            self.context, self.posterior.rng, self.snapshot.arms.candidates
+        before = values_over(
+            self.snapshot, self.snapshot.posterior.prior(), self.population, self.posterior.rng
         )
         draws = {
             name: _trimmed(self._draws(values, top))
@@ -117,7 +118,9 @@ class Plots:
     def history(self) -> Figure:
         """Draw the chance of being best and the share of the observations, over time."""
         rows, offered = self._require_rows(), self.snapshot.arms.offered
-        seen, p_best, counts, complete = replay(self.snapshot, rows, self.context, self.generator)
+        seen, p_best, counts, complete = replay(
+            self.snapshot, rows, self.population, self.generator
+        )
         shares = counts / counts.sum(1, keepdims=True)
         weight = p_best[-1] + p_best.mean(0) + shares[:, offered].mean(0)
         top = np.argsort(-weight, kind="stable")[:MAX_COLOURS]

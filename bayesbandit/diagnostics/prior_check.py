@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from bayesbandit.diagnostics import predictive, text
-from bayesbandit.diagnostics.observations import typical_context
 from bayesbandit.diagnostics.summary import LEVELS
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.model.rows import Rows
@@ -44,7 +43,6 @@ class PriorCheck:
     @classmethod
     def of(cls, snapshot: Snapshot, context: Array | None, generator: np.random.Generator) -> Self:
         model, offered = snapshot.require_model(), snapshot.arms.offered
-        context = typical_context(snapshot, None) if context is None else context
 
         def repeated(n: int) -> Array | None:
             return None if context is None else np.repeat(context, n, axis=1)

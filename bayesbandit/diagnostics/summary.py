@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from bayesbandit.diagnostics.averaging import AveragedValues, values_over
+from bayesbandit.diagnostics.population import Population
 from bayesbandit.inference.values import Values
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.numerics.arrays import Array
@@ -25,10 +27,12 @@ def draws_for(n_arms: int) -> int:
     return int(np.clip(BUDGET // n_arms, MIN_DRAWS, MAX_DRAWS))
 
 
-def values_of(snapshot: Snapshot, context: Array | None, generator: np.random.Generator) -> Values:
-    """Return the values at one context, with enough draws behind them for a report."""
+def values_of(
+    snapshot: Snapshot, population: Population | None, generator: np.random.Generator
+) -> Values:
+    """Return the values over a population, with enough draws behind them for a report."""
     rng = NumpyRandom(generator, sample_size=draws_for(snapshot.arms.n_offered))
-    return snapshot.posterior.values(context, rng, snapshot.arms.candidates)
+    return values_over(snapshot, snapshot.posterior, population, rng)
 
 
 def batches(snapshot: Snapshot, values: Values, n: int) -> Iterator[Array]:
@@ -53,7 +57,8 @@ def compare(snapshot: Snapshot, values: Values) -> tuple[Array, Array]:
     """Return each arm's chance of being best, and how far below the best it is expected to be."""
     n = values.rng.sample_size
     wins, loss = np.zeros((2, len(snapshot.arms.offered)))
-    for draws in batches(snapshot, values, n):
+    costly = isinstance(values, AveragedValues)
+    for draws in [values.sample[..., 0]] if costly else batches(snapshot, values, n):
         best = draws.max(1, keepdims=True)
         tied = draws == best
         wins += (tied / tied.sum(1, keepdims=True)).sum(0)

@@ -149,7 +149,7 @@ def read_log(now: Snapshot, log: Log) -> Rows:
             raise ValueError(f"log has {unknown[0]!r}. It may have {', '.join(LOG_COLUMNS)}.")
     elif hasattr(log, "columns"):
         names = list(log.columns)
-        features = [] if "context" in names else list(now.features.names or ())
+        features = [] if "context" in names else now.features.columns
     else:
         raise TypeError(f"log must be a dict or a DataFrame, not a {type(log).__name__}.")
     if missing := [name for name in ("arm", "reward", *features) if name not in names]:

@@ -1,20 +1,15 @@
 """Checking the numbers and contexts that callers pass."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple, Self, TypeAlias
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from numpy.typing import ArrayLike
 
 from bayesbandit.errors import RowError
-from bayesbandit.numerics.settings import whole_number
 
 # With these, no sum of weighted squares can overflow float64.
 LARGEST = 1e100
 LARGEST_COUNT = 1e18
-MAX_FEATURES = 4095  # with an intercept, as many weights as a regression may have
 
 
 def numbers(name: str, given: object, low: float = -LARGEST, high: float = LARGEST) -> np.ndarray:
@@ -51,10 +46,6 @@ def common_length(lengths: Mapping[str, int | None]) -> int | None:
     return next(iter(given.values()), None)
 
 
-ContextLike: TypeAlias = ArrayLike | Mapping[str, ArrayLike] | pd.Series | pd.DataFrame
-"""One row of features or many, by position or by name."""
-
-
 class Context(NamedTuple):
     """A checked context.
 
@@ -71,66 +62,3 @@ class Context(NamedTuple):
 
 
 NO_CONTEXT = Context()
-
-
-@dataclass(frozen=True)
-class Features:
-    """The width of a bandit's context, and the names of its features once they are known."""
-
-    count: int | None
-    names: tuple[str, ...] | None = None
-
-    @classmethod
-    def parse(cls, n_features: int | Iterable[str] | None) -> Self:
-        """Read a count or a list of names."""
-        if n_features is None:
-            return cls(None)
-        if isinstance(n_features, str) or not isinstance(n_features, Iterable):
-            return cls(whole_number("n_features", n_features, high=MAX_FEATURES))
-        names = _distinct(n_features)
-        return cls(whole_number("n_features", len(names), high=MAX_FEATURES), names)
-
-    def read(self, given: object) -> tuple[Context, Self]:
-        """Check a context. Return it, and these features with any names that it brought."""
-        if self.count is None:
-            if given is not None:
-                raise ValueError("This bandit takes no context: its model has no such argument.")
-            return NO_CONTEXT, self
-        if given is None:
-            raise ValueError(f"This bandit needs a context of {self.count} features.")
-        names = _names_of(given)
-        if names and isinstance(given, Mapping):
-            given = np.array(list(given.values()), object).T
-        array = numbers("context", given)
-        if array.size == 0 and array.ndim == 1:
-            array = array.reshape(0, self.count)
-        if names and self.names and names != self.names:
-            array = array[..., self._order(names)]
-        if array.ndim not in (1, 2) or array.shape[-1] != self.count:
-            raise ValueError(
-                f"context must have shape ({self.count},) or (rows, {self.count}), "
-                f"not {array.shape}."
-            )
-        context = Context(array[:, None]) if array.ndim == 1 else Context(array.T, len(array))
-        return context, self if self.names or not names else type(self)(self.count, names)
-
-    def _order(self, names: tuple[str, ...]) -> list[int]:
-        known, place = self.names or (), {name: i for i, name in enumerate(names)}
-        missing, extra = [n for n in known if n not in place], sorted(place.keys() - set(known))
-        if missing or extra:
-            raise ValueError(f"The context lacks the features {missing} and has others: {extra}.")
-        return [place[name] for name in known]
-
-
-def _names_of(given: object) -> tuple[str, ...] | None:
-    """Return the feature names of a table, a labelled row or a dict."""
-    if hasattr(given, "columns"):
-        return _distinct(given.columns)
-    return _distinct(given.keys()) if hasattr(given, "keys") else None
-
-
-def _distinct(names: Iterable[object]) -> tuple[str, ...]:
-    listed = tuple(map(str, names))
-    if len(set(listed)) < len(listed):
-        raise ValueError(f"The features must have different names, not {list(listed)}.")
-    return listed

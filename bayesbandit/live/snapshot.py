@@ -13,7 +13,8 @@ from bayesbandit.inference.choice import Start
 from bayesbandit.inference.conjugate.linear import MAX_WEIGHTS
 from bayesbandit.inference.posterior import LivePosterior
 from bayesbandit.live.arms import Arms, Label
-from bayesbandit.live.inputs import Context, Features
+from bayesbandit.live.contexts import ContextSpec
+from bayesbandit.live.inputs import Context
 from bayesbandit.live.spec import Spec
 from bayesbandit.live.window import Window
 from bayesbandit.model.building import check_settings
@@ -42,7 +43,7 @@ class Snapshot(NamedTuple):
 
     spec: Spec
     arms: Arms
-    features: Features
+    features: ContextSpec
     model: Model | None
     reason: str
     capacity: int
@@ -55,7 +56,7 @@ class Snapshot(NamedTuple):
         cls,
         spec: Spec,
         arms: Arms,
-        features: Features,
+        features: ContextSpec,
         model: Model | None,
         start: Start,
         capacity: int,
@@ -189,6 +190,8 @@ class Snapshot(NamedTuple):
             raise ValueError(f"{name} has other arms. Add the same arms, in order, to all three.")
         if len({self.features.names, other.features.names} - {None}) > 1:
             raise ValueError(f"{name} has other features, or has them in another order.")
+        if self.features.encoding != other.features.encoding:
+            raise ValueError(f"{name} encodes its features otherwise. Give all three one Features.")
         mine, theirs = self.model, other.model
         if mine is not theirs and not (mine and theirs and mine.same_as(theirs)):
             raise ValueError(f"{name} has another model or other prior settings.")

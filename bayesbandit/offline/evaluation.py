@@ -1,7 +1,7 @@
 """Off-policy evaluation: what a bandit would have earned on traffic that another policy served."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from bayesbandit.bandit import Bandit
 from bayesbandit.live.arms import Arms
-from bayesbandit.live.inputs import Features, common_length, numbers, whole_number
-from bayesbandit.numerics.settings import in_range
+from bayesbandit.live.contexts import ContextLike
+from bayesbandit.live.inputs import Context, common_length, numbers
+from bayesbandit.numerics.settings import in_range, whole_number
 from bayesbandit.offline.intervals import interval
 
 ESTIMATORS = ("ips", "snips", "dr", "replay")
@@ -37,13 +38,11 @@ class _LoggedDecisions:
     reward: np.ndarray
     propensity: np.ndarray
     context: np.ndarray | None
-    names: tuple[str, ...] | None
 
-    def context_of(self, rows: NDArray[np.intp]) -> np.ndarray | pd.DataFrame:
-        """Return some rows' context as the caller gave it, with its column names."""
+    def context_of(self, rows: NDArray[np.intp]) -> Context:
+        """Return some rows' context, which the bandit will not read again."""
         assert self.context is not None
-        block = self.context[rows]
-        return block if self.names is None else pd.DataFrame(block, columns=self.names)
+        return Context(self.context[rows].T, len(rows))
 
 
 def evaluate(
@@ -51,7 +50,7 @@ def evaluate(
     arm: ArrayLike,
     reward: ArrayLike,
     propensity: ArrayLike,
-    context: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    context: ContextLike | None = None,
     *,
     estimators: Sequence[str] = ESTIMATORS,
     level: float = 0.95,
@@ -125,9 +124,9 @@ def _checked_log(
     arm: ArrayLike,
     reward: ArrayLike,
     propensity: ArrayLike,
-    context: ArrayLike | Mapping[str, ArrayLike] | None,
+    context: ContextLike | None,
 ) -> _LoggedDecisions:
-    checked, features = Features(bandit.n_features).read(context)
+    checked, _ = bandit._features.read(context)
     rows = None if checked.columns is None else checked.columns.T
     columns = {
         "arm": Arms.parse(bandit.arms).find_all(arm),
@@ -140,7 +139,7 @@ def _checked_log(
     lengths = {name: len(column) for name, column in columns.items()}
     if not common_length(lengths | {"context": None if rows is None else len(rows)}):
         raise ValueError("The log has no rows.")
-    return _LoggedDecisions(**columns, context=rows, names=features.names)
+    return _LoggedDecisions(**columns, context=rows)
 
 
 def _estimate(terms: np.ndarray, ess: float, reward: np.ndarray, level: float) -> list[float]:

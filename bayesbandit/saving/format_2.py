@@ -2,8 +2,9 @@
 
 import functools
 from collections.abc import Mapping
+from dataclasses import asdict
 from os import PathLike
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -12,7 +13,9 @@ from bayesbandit.inference.choice import Start
 from bayesbandit.inference.route import Route
 from bayesbandit.inference.statistics import Saved, section, within
 from bayesbandit.live.arms import Arms
-from bayesbandit.live.inputs import Features
+from bayesbandit.live.columns import Category, Number
+from bayesbandit.live.contexts import ContextSpec
+from bayesbandit.live.features import Features
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.live.spec import Spec
 from bayesbandit.live.stepper import Stepper
@@ -30,7 +33,7 @@ from bayesbandit.saving.encoding import Json, OwnCodeError, decode, encode
 T = TypeVar("T")
 
 
-def save(head: Stepper, features: Features, path: str | PathLike[str]) -> None:
+def save(head: Stepper, features: ContextSpec, path: str | PathLike[str]) -> None:
     """Write a bandit to a file."""
     now, stream = head.snapshot(), head.stream
     spec, arms, model, recent = now.spec, now.arms, now.model, now.window.rows()
@@ -56,6 +59,7 @@ def save(head: Stepper, features: Features, path: str | PathLike[str]) -> None:
         "labels": arms.labels,
         "removed": arms.removed,
         "features": features.names or features.count,
+        "columns": features.encoding and [asdict(column) for column in features.encoding.columns],
         "decay": spec.decay,
         "floor": spec.floor,
         "seed": stream.seed,
@@ -106,7 +110,7 @@ def load(
     position = (document["stream"] if seed is None else None) or {}
     stream = Stream(document["seed"] if seed is None else seed, position.get("generator"))
 
-    features, old = Features.parse(document["features"]), document["version"] == 1
+    features, old = _context_spec(document), document["version"] == 1
     if (model := spec.read(arms, features.count)) is not None:
         reference = format_1.reference(arrays, model) if old else section(arrays, "model")
         check_same(model, reference, document.get("graph"))
@@ -128,6 +132,16 @@ def load(
     window = restored(Rows(**recent) if recent else None, document["rows"])
     now = fresh._replace(state=state, window=window, version=document["updates"])
     return Stepper(now, stream, position.get("spare"))
+
+
+def _context_spec(document: Mapping[str, Any]) -> ContextSpec:
+    if not document.get("columns"):
+        return ContextSpec.parse(document["features"])
+    columns = (
+        Category(x["name"], tuple(x["categories"])) if "categories" in x else Number(**x)
+        for x in document["columns"]
+    )
+    return ContextSpec.parse(None, Features(tuple(columns)))
 
 
 def _named(memory: Memory) -> dict[str, np.ndarray]:

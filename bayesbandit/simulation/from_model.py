@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesbandit.errors import ModelError
 from bayesbandit.live.arms import Arms, Label, Settings
-from bayesbandit.live.inputs import Features
+from bayesbandit.live.contexts import ContextSpec
 from bayesbandit.model.building import build
 from bayesbandit.model.captured import ModelFunction
 from bayesbandit.model.model import Latents, Model
@@ -58,7 +58,7 @@ class FromModel(Environment):
         prior: Settings | None = None,
         n_features: int | Iterable[str] | None = None,
     ) -> None:
-        settings, width = Arms.parse(arms).settings, Features.parse(n_features).count
+        settings, width = Arms.parse(arms).settings, ContextSpec.parse(n_features).count
         self.model = build(model, prior or {}, settings, width)
         structure = self.model.structure
         sites = structure.priors | {structure.likelihood.site: structure.likelihood}
