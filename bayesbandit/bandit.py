@@ -1,6 +1,8 @@
 """The bandit that users hold."""
 
 import copy
+import os
+import weakref
 from collections.abc import Iterable, Mapping, Sequence, Set
 from os import PathLike
 from typing import TYPE_CHECKING, Self, overload
@@ -105,6 +107,7 @@ class Bandit:
         # Every change is one assignment to `_head`, under the stream's lock. Readers take no lock.
         self._head, self._stream = head, head.stream
         self._named: dict[str, ContextSpec] = {}
+        _bandits.add(self)
         return self
 
     @property
@@ -373,17 +376,22 @@ class Bandit:
     def merge(self, other: Self, *, base: Self) -> None:
         """Add what `other` has learned since it was a copy of `base`.
 
+        No row counts twice: a repeated merge does nothing, and one that cannot tell new rows from
+        old ones is refused.
+
         Parameters
         ----------
         other, base
-            Bandits with the same model and arms as this one. Neither is changed.
+            Bandits with the same model and arms as this one. Neither is changed. Both this bandit
+            and `other` must descend from `base`, by copying, saving, forking or merging.
         """
         if not isinstance(other, Bandit) or not isinstance(base, Bandit):
             raise TypeError("merge takes two bandits: other, and the base that it started from.")
         with self._stream.lock:
             now = self._now
             rng = self._stream.fold_in(now.version + 1)
-            self._head = Stepper(now.merged(other._now, base._now, rng), self._stream)
+            if (merged := now.merged(other._now, base._now, rng)) is not now:
+                self._head = Stepper(merged, self._stream)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the bandit to one file for `load`.
@@ -688,7 +696,18 @@ class Bandit:
 
 
 def _bandit_of(now: Snapshot, stream: Stream, spare: SpareDraws | None = None) -> Bandit:
-    return object.__new__(Bandit)._hold(Stepper(now, stream, spare))
+    return object.__new__(Bandit)._hold(Stepper(now.signed(), stream, spare))
+
+
+def _after_fork() -> None:
+    for bandit in _bandits:  # each is now a copy, whose rows are not those of its parent
+        head = bandit._head
+        bandit._head = Stepper(head.snapshot().signed(), head.stream, head.spare)
+
+
+_bandits: "weakref.WeakSet[Bandit]" = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def load(

@@ -15,6 +15,7 @@ from bayesbandit.inference.posterior import LivePosterior
 from bayesbandit.live.arms import Arms, Label
 from bayesbandit.live.contexts import ContextSpec
 from bayesbandit.live.inputs import Context
+from bayesbandit.live.provenance import IN_PART, Provenance
 from bayesbandit.live.spec import Spec
 from bayesbandit.live.window import Window
 from bayesbandit.model.building import check_settings
@@ -25,7 +26,6 @@ from bayesbandit.numerics.random import Random
 from bayesbandit.policies.policy import Memory, Policy
 from bayesbandit.state import State
 
-COUNT_ROUNDING = 1 - 1e-9  # fractional weights need not add up to the same last digit
 # Spare rows cost a fit as much as real ones, so a table that is full grows by no more than this.
 GROWTH = 1.5
 
@@ -47,6 +47,7 @@ class Snapshot(NamedTuple):
     model: Model | None
     reason: str
     capacity: int
+    provenance: Provenance
     state: State[LivePosterior]
     window: Window = Window()
     version: int = 0
@@ -66,7 +67,8 @@ class Snapshot(NamedTuple):
         policy = spec.policy.prepare(start.prior, features.count)
         memory = policy.init(len(arms), features.count)
         state = State(start.prior, policy, memory, np.zeros(1), spec.decay, spec.floor)
-        return cls(spec, arms, features, model, start.reason, capacity, state).offering(arms)
+        now = cls(spec, arms, features, model, start.reason, capacity, Provenance(), state)
+        return now.offering(arms)
 
     @property
     def posterior(self) -> LivePosterior:
@@ -153,29 +155,41 @@ class Snapshot(NamedTuple):
             memory=self._memory_for(fresh.state.policy, len(arms)),
             seen=self.state.seen,
         )
+        fresh = fresh._replace(provenance=self.provenance)
         return fresh._replace(state=state, window=self.window, version=self.version + 1)
 
     def _memory_for(self, policy: Policy, n_arms: int) -> Memory:
         fresh = policy.init(n_arms, self.features.count)
         return None if fresh is None else policy.inherit(fresh, self.state.memory)
 
+    def signed(self) -> "Snapshot":
+        """Return the same bandit as a new author of rows, as each copy of it must be."""
+        return self._replace(provenance=self.provenance.signed(self.window.total))
+
     def merged(self, other: "Snapshot", base: "Snapshot", rng: Random) -> "Snapshot":
-        """Add what `other` has learned since `base`."""
+        """Add what `other` has learned since `base`, unless it is here already."""
         for name, snapshot in (("other", other), ("base", base)):
             self._check_mergeable(name, snapshot)
-        if (other.posterior.count < base.posterior.count * COUNT_ROUNDING).any():
-            raise ValueError("base has observations that other lacks, so it is not its ancestor.")
+        mine, theirs, shared = (now.signed().provenance for now in (self, other, base))
+        news = mine.checked_news(theirs, shared)
+        if not mine.lacks(news):
+            if mine.has(news):
+                return self
+            # If `other` has all that is here, this bandit is itself the right base.
+            if (rest := theirs.news(mine)) is None:
+                raise ValueError(IN_PART)
+            base, news = self, rest
         state = self.state.replace(
             posterior=self.posterior.merge(other.posterior, base.posterior, rng),
             seen=self.state.seen + other.state.seen - base.state.seen,
         )
-        window, recent = self.window, other.window.rows()
-        news = other.window.total - base.window.total
-        if news > 0 and recent is not None:
-            window = window.plus(recent[-news:], news)
+        provenance, is_new = mine.merged(theirs, news)
+        window = self.window
+        if news and (recent := other.window.rows()) is not None:
+            window = window.plus(recent[is_new[-len(recent.arm) :]], provenance.total - mine.total)
         features = self.features if self.features.names else other.features
-        version = self.version + 1
-        return self._replace(state=state, window=window, features=features, version=version)
+        now = self._replace(features=features, provenance=provenance)
+        return now._replace(state=state, window=window, version=self.version + 1)
 
     def _check_mergeable(self, name: str, other: "Snapshot") -> None:
         if other.state.decay is not None or self.state.decay is not None:

@@ -94,6 +94,19 @@ class Rows(Record):
 
         return cls(**{name: xp.concatenate([column(t, name) for t in tables], -1) for name in like})
 
+    def without(self, others: Self) -> Self:
+        """Take out one equal row for each of `others`, wherever it is."""
+        both = type(self).joined([others, self])
+        table = np.ascontiguousarray(np.vstack(list(both.columns.values())).T)
+        _, kind = np.unique(
+            table.view(f"V{table.itemsize * table.shape[1]}").ravel(), return_inverse=True
+        )
+        taken, kind = np.bincount(kind[: len(others.arm)], None, len(kind)), kind[len(others.arm) :]
+        order = np.argsort(kind, kind="stable")
+        earlier = np.empty_like(order)
+        earlier[order] = np.arange(len(order)) - kind[order].searchsorted(kind[order])
+        return self[earlier >= taken[kind]]
+
     def as_bernoulli(self) -> Self:
         """Turn each count of successes into a row of failures and one of successes."""
         if np.all(self.trials == 1):

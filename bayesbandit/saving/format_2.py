@@ -16,6 +16,7 @@ from bayesbandit.live.arms import Arms
 from bayesbandit.live.columns import Category, Number
 from bayesbandit.live.contexts import ContextSpec
 from bayesbandit.live.features import Features
+from bayesbandit.live.provenance import Provenance
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.live.spec import Spec
 from bayesbandit.live.stepper import Stepper
@@ -66,6 +67,7 @@ def save(head: Stepper, features: ContextSpec, path: str | PathLike[str]) -> Non
         "stream": stream.position and {"generator": stream.position, "spare": head.spare},
         "updates": now.version,
         "rows": now.window.total,
+        "provenance": now.provenance.saved(),
     }
     arrays = {"seen": now.state.seen[0], **within("posterior", now.posterior.saved())}
     arrays |= _named(now.state.memory)
@@ -131,7 +133,12 @@ def load(
     recent = section(saved, "window")
     window = restored(Rows(**recent) if recent else None, document["rows"])
     now = fresh._replace(state=state, window=window, version=document["updates"])
-    return Stepper(now, stream, position.get("spare"))
+    if old:
+        content = b"".join(np.asarray(arrays[name]).tobytes() for name in sorted(arrays))
+        now = now._replace(provenance=Provenance.unrecorded(content))
+    else:
+        now = now._replace(provenance=Provenance.restored(document["provenance"]))
+    return Stepper(now.signed(), stream, position.get("spare"))
 
 
 def _context_spec(document: Mapping[str, Any]) -> ContextSpec:

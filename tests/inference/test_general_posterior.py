@@ -1,5 +1,7 @@
 """What a posterior of weighted draws must do besides being accurate."""
 
+import copy
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -96,9 +98,9 @@ def test_bad_settings_are_refused(make):
 
 @BOTH_STORES
 def test_weights_merging_and_a_new_arm(kept):
-    base, left, right = (bandit_of(kept) for _ in range(3))
-    for bandit in (base, left, right):
-        bandit.update(0, 1.0, weight=4)
+    base = bandit_of(kept)
+    base.update(0, 1.0, weight=4)
+    left, right = copy.deepcopy(base), copy.deepcopy(base)
     left.update([1, 1, 2], [2.0, 3.0, 50.0], weight=[1, 2.5, 0])
     right.update([0, 1], [3.0, -1.0], weight=30)
     left.merge(right, base=base)

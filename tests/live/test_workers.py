@@ -1,8 +1,5 @@
 """Threads never wait to decide, and forked processes never hang."""
 
-import os
-import pickle
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,31 +8,10 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
+from forking import PATIENCE, forks, in_a_fork
 from routes import amounts, clicks, linear
 
 import bayesbandit as bb
-
-PATIENCE = 60  # seconds after which a call counts as hanging
-
-
-def in_a_fork(function):
-    """Return what a function returns or raises in a forked child."""
-    reading, writing = os.pipe()
-    if not (pid := os.fork()):
-        try:
-            signal.alarm(PATIENCE)
-            try:
-                result = function()
-            except Exception as error:
-                result = error
-            os.write(writing, pickle.dumps(result))
-        finally:
-            os._exit(0)
-    os.close(writing)
-    with os.fdopen(reading, "rb") as pipe:
-        answer = pipe.read()
-    assert os.waitpid(pid, 0)[1] == 0
-    return pickle.loads(answer)
 
 
 def log_odds(reward=None, a=1.0):
@@ -49,7 +25,6 @@ def demand(arm, price, reward=None):
     numpyro.sample("reward", dist.Normal(20 + slope * price[arm], 2), obs=reward)
 
 
-forks = pytest.mark.filterwarnings("ignore:.*fork")
 CLOSED_FORMS = {
     "beta": (clicks, None, {"a": 3.0}),
     "gaussian": (amounts, None, {"mean": 2.0}),

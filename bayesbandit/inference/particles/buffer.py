@@ -225,7 +225,7 @@ class Buffer(Store):
         return self._holding(rows if heavy.all() else rows[heavy], count)
 
     def merged(self, other: Self, base: Self) -> Self:
-        return self._plus(other._all[base.filled[0] :])
+        return self._plus(other._all.without(base._all))
 
     def emptied(self, n_arms: int) -> Self:
         return self._holding(self.rows[:0], np.zeros((n_arms, 1)))
