@@ -5,6 +5,18 @@ class ModelError(ValueError):
     """A model is outside the contract, or its prior settings are not valid."""
 
 
+class MissingSettingsError(ModelError):
+    """Some settings of a model have no value. `needs` says which, without advice."""
+
+    def __init__(self, *names: str) -> None:
+        super().__init__(*names)
+        self.needs = f"The model needs {' and '.join(names)}."
+
+    def __str__(self) -> str:
+        example = ", ".join(f"{name!r}: ..." for name in self.args)
+        return f"{self.needs} Pass prior={{{example}}}."
+
+
 class FitError(ValueError):
     """No posterior was found for the data, even when tried harder. Nothing has changed."""
 

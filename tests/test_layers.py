@@ -15,6 +15,7 @@ LAYERS = [
         "tracing",
         "model",
         "models",
+        "overdispersed",
         "inference",
         "policies",
         "state",

@@ -3,12 +3,12 @@
 import importlib
 import io
 import os
-import re
 import sys
 from collections.abc import Sequence
 
 from bayesbandit.cli.arguments import parser
 from bayesbandit.cli.terminal import escape_controls
+from bayesbandit.errors import MissingSettingsError
 
 # The shell's conventions: 128 plus the signal.
 INTERRUPTED, PIPE_CLOSED = 130, 141
@@ -36,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _one_line(error: Exception) -> str:
-    """Flatten a message, and turn the library's advice about a setting into this command's."""
-    text = re.sub(r"Pass prior=\{.*\}", "Pass each as --prior NAME=VALUE", str(error))
+    """Flatten a message, with this command's advice for a missing setting."""
+    text = str(error)
+    if isinstance(error, MissingSettingsError):
+        text = f"{error.needs} Pass each as --prior NAME=VALUE."
     return escape_controls(" ".join(text.splitlines()))

@@ -14,8 +14,8 @@ from bayesbandit.offline.report_table import arm_table
 def print_text(analysis: Analysis, save: Path | None, report: Path | None) -> None:
     """Print the answer, the arms, the findings, the method and the files that were written."""
     saved = [f"Saved the bandit to {save}."] if save else []
-    if save and analysis.features:
-        saved += [f"Its context is: {', '.join(f.name for f in analysis.features)}."]
+    if save and analysis.over is not None:
+        saved += [f"Its context is the log's own columns: {', '.join(analysis.over)}."]
     saved += [f"Wrote the report to {report}."] if report else []
     terminal.show(
         wording.answer(analysis),
@@ -32,16 +32,18 @@ def print_json(analysis: Analysis) -> None:
 
 def _json_result(analysis: Analysis) -> dict[str, object]:
     context = None
-    if analysis.context is not None:
-        features = [{"name": feature.name} | asdict(feature) for feature in analysis.features]
-        context = {"features": features, "at": analysis.context.tolist()}
+    if (features := analysis.bandit.features) is not None:
+        columns = [asdict(column) for column in features.columns]
+        context = {"features": features.names, "columns": columns, "at": analysis.at}
     return {
+        "verdict": wording.answer(analysis)[0],
+        "rejected_by": [finding.check for finding in analysis.objections],
         "route": analysis.bandit.route,
         "best": analysis.best,
         "leader": analysis.leader,
         "arms": analysis.summary.to_dict("index"),
         "split": analysis.split.to_dict(),
-        "model": analysis.model,
+        "model": analysis.model.name,
         "prior": analysis.prior,
         "context": context,
         "rows": len(analysis.log.reward),

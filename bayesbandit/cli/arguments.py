@@ -90,7 +90,7 @@ def _analyze(command: argparse.ArgumentParser) -> None:
         type=_pair,
         action="append",
         default=[],
-        help="compare the arms here (default: at the mean context); repeatable",
+        help="compare the arms here (default: on average over the rows); repeatable",
     )
     _model_options(command, "chosen from the rewards")
     add(

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import bayesbandit as bb
 from bayesbandit.cli.arguments import literal
+from bayesbandit.saving.encoding import built_in_models
 
 T = TypeVar("T")
 
@@ -19,12 +20,7 @@ def find_model(name: str) -> Callable[..., object]:
     file, _, function = name.rpartition(":")
     if file.lower().endswith(".py"):
         return _from_file(Path(file), function)
-    built_in = {
-        key: value
-        for key, value in inspect.getmembers(bb.models, inspect.isfunction)
-        if value.__module__ == bb.models.__name__ and not key.startswith("_")
-    }
-    return _find("model", name, built_in, ", or FILE.py:FUNC")
+    return _find("model", name, built_in_models(), ", or FILE.py:FUNC")
 
 
 def make_policy(text: str, steps: int) -> "bb.Policy":

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 from numpyro.primitives import Messenger
 
-from bayesbandit.errors import ModelError
+from bayesbandit.errors import MissingSettingsError, ModelError
 from bayesbandit.model.captured import ModelFunction
 
 DATA = ("reward", "context", "trials", "arm", "n_arms")
@@ -57,8 +57,7 @@ def sort_arguments(
     defaults = {name: named[name].default for name in known}
     shared = {k: v for k, v in (defaults | dict(prior)).items() if v is not MISSING}
     if missing := [name for name in known if name not in shared and name not in own]:
-        example = ", ".join(f"{name!r}: ..." for name in missing)
-        raise ModelError(f"The model needs {' and '.join(missing)}. Pass prior={{{example}}}.")
+        raise MissingSettingsError(*missing)
 
     stacked, agreed = {}, {}
     for name in own:

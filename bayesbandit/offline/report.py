@@ -9,7 +9,7 @@ from html import escape
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
-from bayesbandit.diagnostics.findings import Diagnosis, Finding
+from bayesbandit.diagnostics.findings import Finding
 from bayesbandit.diagnostics.text import printable
 from bayesbandit.offline import wording
 from bayesbandit.offline.analysis import Analysis
@@ -61,7 +61,7 @@ def page(analysis: Analysis, source: str) -> str:
         _tag("p", f"Analysis of {source}", ' class="source"'),
         _tag("h1", headline),
         *(_tag("p", line) for line in answer),
-        _verdict(diagnosis),
+        _verdict(analysis),
         "<h2>The arms</h2>",
         *_html_tables(arm_table(analysis)),
         "<h2>Plots</h2>",
@@ -81,12 +81,14 @@ def _tag(name: str, text: str, attributes: str = "") -> str:
     return f"<{name}{attributes}>{escape(printable(text))}</{name}>"
 
 
-def _verdict(diagnosis: Diagnosis) -> str:
-    names = ", ".join(problem.check for problem in diagnosis.problems)
-    if diagnosis.ok:
+def _verdict(analysis: Analysis) -> str:
+    names = ", ".join(problem.check for problem in analysis.diagnosis.problems)
+    if analysis.diagnosis.ok:
         kind, text = "ok", "The checks of the model and the computation found no problem."
+    elif analysis.objections:
+        kind, text = "problem", " ".join(finding.message for finding in analysis.objections)
     else:
-        kind, text = "problem", f"Treat this answer with care. The checks found: {names}."
+        kind, text = "note", f"The checks found problems that leave the ranking alone: {names}."
     return f'<div class="box {kind}">{_tag("span", text)} <a href="#findings">Details</a></div>'
 
 
@@ -128,7 +130,8 @@ def _figures(analysis: Analysis) -> Iterator[str]:
         with svg_settings, plt.ioff(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not")
             log = analysis.observations if kind in ("history", "predictive") else None
-            image = _base64_svg(analysis.bandit.plot(kind, analysis.context, log=log))
+            figure = analysis.bandit.plot(kind, over=analysis.over, weight=analysis.weight, log=log)
+            image = _base64_svg(figure)
         source = f'src="data:image/svg+xml;base64,{image}" alt="{escape(caption)}"'
         yield f"<figure><img {source}>{_tag('figcaption', caption)}</figure>"
 

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from bayesbandit.offline.analysis import CREDIBLE_LEVEL, Analysis
+from bayesbandit.offline.analysis import Analysis
+from bayesbandit.offline.priors import CREDIBLE_LEVEL
 
 # The digits that float64 holds.
 MAX_DIGITS = 15
@@ -17,7 +18,14 @@ def answer(analysis: Analysis) -> list[str]:
     """Say which arm is best, how sure that is, and what stopping now would cost."""
     table, leader, credible_set = analysis.summary, analysis.leader, analysis.credible_set
     if len(table) == 1:
-        return [f'The log has only the arm "{leader}", so there is nothing to compare.']
+        return [f'The log has only the arm "{table.index[0]}", so there is nothing to compare.']
+    if leader is None:
+        checks = ", ".join(dict.fromkeys(finding.check for finding in analysis.objections))
+        return [
+            f"No winner can be named: the checks reject the model ({checks}).",
+            "Do not act on the figures below, which are that model's. Follow the remedy, and "
+            "until then split the traffic evenly.",
+        ]
     row, spec = table.loc[leader], value_format(table)
     chance = f"Its chance of being best is {percent(row['p_best'])}."
     if analysis.best is None:
@@ -37,11 +45,11 @@ def answer(analysis: Analysis) -> list[str]:
         "with a chance of 95%."
     )
     lines.append(f"Choosing it now is expected to {cost} against the true best.")
-    if analysis.context is not None:
-        fixed = f"at {format_settings(analysis.at)} and otherwise " if analysis.at else ""
-        lines.append(
-            f"This holds {fixed}at the log's mean context; another may favour another arm."
-        )
+    if analysis.over is not None:
+        where = [f"at {format_settings(analysis.at)}"] if analysis.at else []
+        if len(analysis.at) < len(analysis.over.columns):
+            where.append("on average over the log's rows")
+        lines.append(f"This holds {', '.join(where)}. Another context may favour another arm.")
     return lines
 
 
@@ -51,9 +59,10 @@ def method(analysis: Analysis) -> list[str]:
     given = {key: value for key, value in analysis.prior.items() if key not in centred}
     priors = [f"{format_settings(given)} (as asked)"] if given else []
     priors += [f"{format_settings(centred)} (weak, centred on the pooled data)"] if centred else []
+    model = analysis.model
     lines = [
         f"Log: {len(log.reward):,} rows, {len(log.arm.categories):,} arms.",
-        f"Model: {analysis.model} ({analysis.reason}), by the {analysis.bandit.route} route.",
+        f"Model: {model.name} ({model.reason}), by the {analysis.bandit.route} route.",
         f"Prior: {'; '.join(priors) or 'as the model has it'}.",
     ]
     if log.context is not None:

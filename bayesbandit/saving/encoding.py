@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib
+import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, cast
@@ -10,7 +11,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 from numpyro.infer import autoguide
 
-from bayesbandit import models, policies
+from bayesbandit import models, overdispersed, policies
 from bayesbandit.inference.average import Average
 from bayesbandit.inference.choice import ROUTES
 from bayesbandit.policies.policy import Policy
@@ -64,11 +65,20 @@ def decode(data: Json) -> Any:
     return thing(**{name: decode(value) for name, value in settings.items()})
 
 
+def built_in_models() -> dict[str, Callable[..., object]]:
+    """Return the models that a file or the command line can name."""
+    return {
+        name: function
+        for module in (models, overdispersed)
+        for name, function in inspect.getmembers(module, inspect.isfunction)
+        if function.__module__ == module.__name__ and not name.startswith("_")
+    }
+
+
 @functools.cache
 def _built_ins() -> dict[str, Callable[..., object]]:
     """Return the built-in models, policies and routes, and NumPyro's autoguides, by name."""
-    own = models.__name__
-    found = {k: x for k, x in vars(models).items() if getattr(x, "__module__", None) == own}
+    found = built_in_models()
     found |= {kind.__name__: kind for kind in (Average, *map(type, ROUTES.values()))}
     files = [f"{policies.__name__}.{file.name}" for file in pkgutil.iter_modules(policies.__path__)]
     for module in (*map(importlib.import_module, files), autoguide):

@@ -3,7 +3,6 @@ import subprocess
 import sys
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import integrate, stats
 
@@ -26,24 +25,6 @@ def typo(reward=None):
 def scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.py").write_text(CLICK)
-
-
-@pytest.fixture
-def analyze(capsys):
-    """Run the command on a table; give its JSON, its text, or its one line of error."""
-
-    def analyze(columns, *options, status=0):
-        pd.DataFrame(columns).to_csv("log.csv", index=False)
-        trials = ["--trials", "n"] if "n" in columns else []
-        argv = ["analyze", "log.csv", "--arm", "arm", "--reward", "reward", *trials, *options]
-        found, (out, err) = main(argv), capsys.readouterr()
-        assert found == status, err
-        if status:
-            assert (out, err.count("\n")) == ("", 1)
-            return err
-        return json.loads(out, parse_constant=pytest.fail) if "--json" in options else out
-
-    return analyze
 
 
 def test_counts_give_the_exact_posterior(analyze):
@@ -174,7 +155,7 @@ def test_a_saved_bandit_continues(analyze):
         ({"reward": [1, "\x1b[2J"]}, "", r"row 2, column 'reward': '\x1b[2J'"),
         ({"reward": [1, 2.5]}, "", "row 2"),
         ({"reward": [1, 2000]}, "--model beta_bernoulli", "row 2"),
-        ({"arm": list("aaab"), "reward": [900, 5000, 100, 7], "n": 50}, "", "too sure"),
+        ({"reward": [1, 2.5]}, "--model gaussian", "--sd"),
         ({}, "--model gaussian_known_sigma", "needs sigma. Pass each as --prior"),
         ({}, "--model nope", "no model 'nope'"),
         ({}, "--model absent.py:f", "no model file"),

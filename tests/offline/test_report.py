@@ -55,7 +55,7 @@ def folder(tmp_path_factory):
 
 def test_the_file_stands_alone_with_the_answer_first(folder):
     page = (folder / "report.html").read_text(encoding="utf-8")
-    assert page.index("wins") < page.index("<table") < page.index("<img") < page.index("Remedy")
+    assert page.index("<h1>") < page.index("<table") < page.index("<img") < page.index("Remedy")
     assert "Problem: drift" in page
     assert not re.search("<script|<b>|https?:|url\\(|@import", page)
     assert all(x.startswith(("data:", "#")) for x in re.findall('(?:src|href)="([^"]*)', page))
@@ -74,7 +74,7 @@ def test_in_a_browser(folder):
     command += ["--allow-file-access-from-files", "--dump-dom", (folder / "frame.html").as_uri()]
     dom = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stdout
     seen = json.loads(unquote(base64.b64decode(re.search("<pre>(.+)</pre>", dom)[1])))
-    assert LABELS[0] in seen["headline"]
+    assert seen["headline"].startswith(("No winner", f'Arm "{LABELS[0]}" wins'))
     assert seen["verdictBottom"] < 700
     assert sorted(seen["labels"]) == sorted(LABELS)
     assert [width > 500 for width in seen["widths"]] == [True] * 4
