@@ -14,12 +14,12 @@ def run(options: Namespace) -> None:
     """Carry out the command."""
     report = options.report
     for name, path in (("--save", options.save), ("--report", report)):
-        if path and path.exists() and path.samefile(options.log):
+        if path and path.exists() and any(map(path.samefile, options.logs)):
             raise ValueError(f"{name} would overwrite the log. Give another file.")
     if report and options.save and report.resolve() == options.save.resolve():
         raise ValueError("--save and --report name the same file. Give each its own.")
     log = read_log(
-        options.log,
+        options.logs,
         options.arm,
         options.reward,
         trials=options.trials,
@@ -28,13 +28,16 @@ def run(options: Namespace) -> None:
         categorical=options.categorical,
         decimal=_DECIMAL_MARKS[options.decimal],
         encoding=options.encoding,
+        sheet=options.sheet,
     )
     model = find_model(options.model) if options.model else None
     analysis = analyze(log, model, dict(options.prior), dict(options.at), options.seed)
     if report:
         from bayesbandit.offline.report import page  # Matplotlib and ArviZ are slow to import
 
-        report.write_text(page(analysis, options.log.name), encoding="utf-8")
+        report.write_text(
+            page(analysis, ", ".join(path.name for path in options.logs)), encoding="utf-8"
+        )
     if options.save:
         analysis.bandit.save(options.save)
     if options.json:

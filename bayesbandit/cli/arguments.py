@@ -73,7 +73,13 @@ def _model_options(command: argparse.ArgumentParser, default: str) -> None:
 def _analyze(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add_columns = partial(add, metavar="COL", nargs="+", action="extend", default=[])
-    add("log", metavar="LOG", type=Path, help="a CSV, TSV, Parquet or JSON Lines file")
+    add(
+        "logs",
+        metavar="LOG",
+        type=Path,
+        nargs="+",
+        help="a CSV, TSV, Excel, Parquet or JSON Lines file; several are read in turn",
+    )
     add("--arm", metavar="COL", required=True, help="the column of arm labels")
     add("--reward", metavar="COL", required=True, help="the column of rewards")
     add(
@@ -98,10 +104,10 @@ def _analyze(command: argparse.ArgumentParser) -> None:
     )
     add(
         "--encoding",
-        choices=["utf-8", "utf-16", "latin-1"],
         default="utf-8",
-        help="of a CSV or TSV file (default: %(default)s)",
+        help="of text: any Python codec, such as cp1252 or utf-16 (default: %(default)s)",
     )
+    add("--sheet", metavar="NAME", help="of a workbook (default: the one that has the columns)")
     add("--json", action="store_true", help="print JSON instead of text")
     add("--save", metavar="FILE", type=_output, help="save the bandit, for bb.load to continue")
     add(

@@ -152,9 +152,9 @@ def test_a_saved_bandit_continues(analyze):
     ("change", "options", "message"),
     [
         ({}, "--reward clicks", "no column 'clicks'"),
-        ({"reward": [1, "\x1b[2J"]}, "", r"row 2, column 'reward': '\x1b[2J'"),
-        ({"reward": [1, 2.5]}, "", "row 2"),
-        ({"reward": [1, 2000]}, "--model beta_bernoulli", "row 2"),
+        ({"reward": [1, "\x1b[2J"]}, "", r"Line 3, column 'reward': '\x1b[2J'"),
+        ({"reward": [1, 2.5]}, "", "line 3"),
+        ({"reward": [1, 2000]}, "--model beta_bernoulli", "line 3"),
         ({"reward": [1, 2.5]}, "--model gaussian", "--sd"),
         ({}, "--model gaussian_known_sigma", "needs sigma. Pass each as --prior"),
         ({}, "--model nope", "no model 'nope'"),

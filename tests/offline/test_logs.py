@@ -8,20 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from bayesbandit.cli import main
 from bayesbandit.offline.logs import read_log
 
 ARMS, REWARDS = ["red", "blue", "red"], [1.5, 0.0, 1234.25]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(text, name="log.csv", **options):
-        path = tmp_path / name
-        path.parent.mkdir(exist_ok=True)
-        path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_log(path, options.pop("arm", "arm"), "reward", **options)
-
-    return read
 
 
 @pytest.mark.parametrize(
@@ -105,7 +95,7 @@ def test_a_column_name_is_only_a_name(read):
 )
 def test_an_ambiguous_number_is_settled_by_an_option(read, cell, point, comma):
     text = f"arm;reward\na;7\nb;{cell}\n"
-    with pytest.raises(ValueError, match=rf"row 2, column 'reward': '{cell}' could be.*--decimal"):
+    with pytest.raises(ValueError, match=rf"Line 3, column 'reward': '{cell}' could be.*--decimal"):
         read(text)
     assert [read(text, decimal=mark).reward[1] for mark in ".,"] == [point, comma]
 
@@ -118,7 +108,7 @@ def test_context_columns(read):
         "city": ["Oslo", "", "7", "Rome"],
         "slot": ["1", "2", "1", "1"],
     }
-    with pytest.raises(ValueError, match=r"row 3, column 'age': 'n/a'.*--categorical"):
+    with pytest.raises(ValueError, match=r"Line 4, column 'age': 'n/a'.*--categorical"):
         read(text.replace("28", "n/a"), context=["age"])
 
 
@@ -129,15 +119,20 @@ def test_context_columns(read):
         ("arm,reward\n", "no rows"),
         ("arm,click\na,1\n", "no column 'reward'. The columns are 'arm', 'click'"),
         ("arm,reward,reward\na,1,0\n", "column 2.*column 3"),
-        ("arm,reward\na,1\nb,oops\n", "row 2, column 'reward': 'oops'"),
-        ("arm,reward\na,1\nb,NaN\n", "row 2, column 'reward': 'NaN'"),
-        ("arm,reward\na,1\nb,1e999\n", "row 2, column 'reward': '1e999'"),
-        ("arm,reward\na,1\nb,-1e200\n", "row 2, column 'reward': '-1e200' is beyond"),
-        ("arm,reward\na,1\nb\nc,1\n", "row 2, column 'reward': an empty cell"),
-        ("arm,reward\na,1\n,1\n", "row 2, column 'arm': an empty cell"),
-        ("arm;reward\na;1,5\nb;2,5\nc;2.5\n", "row 3, column 'reward': '2.5'"),
-        ("arm,reward\na,1\nb,1,5\n", "row 2 has '5' beyond"),
-        ("arm,reward\na,1\nb,2\nTotal,3\n", "row 3.*totals"),
+        ("arm,reward\na,1\nb,oops\n", "Line 3, column 'reward': 'oops'"),
+        ("arm,reward\na,1\nb,NaN\n", "Line 3, column 'reward': 'NaN'"),
+        ("arm,reward\na,1\nb,1e999\n", "Line 3, column 'reward': '1e999'"),
+        ("arm,reward\na,1\nb,-1e200\n", "Line 3, column 'reward': '-1e200' is beyond"),
+        ("arm,reward\na,1\nb\nc,1\n", "Line 3, column 'reward': an empty cell"),
+        ("arm,reward\na,1\n,1\n", "Line 3, column 'arm': an empty cell"),
+        ("arm;reward\na;1,5\nb;2,5\nc;2.5\n", "Line 4, column 'reward': '2.5'"),
+        ("arm,reward\na,1\nb,1,5\n", "Line 3 has a cell beyond"),
+        ("arm,reward\na,1\nb,2\nTotal,3\n", "Line 4.*totals"),
+        ("arm,reward\nGesamt,3\na,1\nb,2\n", "Line 2.*totals"),
+        ("arm,reward\na,1\nb,1,,,,5\nc,1\n", "Line 3 has a cell beyond"),
+        ("arm,reward,\na,1,\nb,1,5\n", "Line 3 has a cell beyond"),
+        ('Title\n\narm,reward\n"a\n\nb",1\n\n"c"d,1\n', "Line 8 has a quote"),
+        ('arm,reward\na,"1', "Line 2 has a quote"),
         ('arm,reward,note\na,1,"open\nb,0,\nc,1,\n', "quote"),
         ('arm,reward,note\na,1,"open\nb,0,\nc,1,"shut"\nd,1,\n', "quote"),
         ('arm,reward\n"Best" ever,1\n', "Line 2 has a quote"),
@@ -152,15 +147,15 @@ def test_a_fault_is_named_in_one_line(read, text, message):
 
 @pytest.mark.parametrize(
     ("tail", "message"),
-    [("b,1,,5\n", "row 30001 has"), ('b,1,"x\nc,1,\n', "row 30001 is never closed")],
+    [("b,1,,5\n", "Line 30002 has"), ('b,1,"x\nc,1,\n', "Line 30002 has a quote")],
 )
-def test_a_fault_beyond_the_sniffed_rows(read, tail, message):
+def test_a_fault_far_down_the_file(read, tail, message):
     with pytest.raises(ValueError, match=message):
         read("arm,reward,note\n" + "a,1,\n" * 30_000 + tail)
 
 
 def test_bad_trials_and_missing_files(read, tmp_path):
-    with pytest.raises(ValueError, match="row 2, column 'n': '0'"):
+    with pytest.raises(ValueError, match="Line 3, column 'n': '0'"):
         read("arm,reward,n\na,0,0\nb,1,0\n", trials="n")
     with pytest.raises(ValueError, match="not a file"):
         read_log(tmp_path / "absent.csv", "arm", "reward")
@@ -171,3 +166,90 @@ def test_means_come_with_their_sd(read):
     assert (list(log.reward), list(log.trials), list(log.sd)) == ([2.5, 3], [10, 12], [0.5, 0.75])
     with pytest.raises(ValueError, match="--sd needs --trials"):
         read("arm,reward,s\na,2.5,0.5\n", sd="s")
+
+
+def test_each_row_is_named_by_the_line_where_it_starts(read):
+    rng = np.random.default_rng(1)
+    for _ in range(20):
+        text, lines, arms = "Title\n" * rng.integers(3) + "note,arm,reward\n", [], []
+        for _ in range(rng.integers(1, 12)):
+            text += rng.choice(["", "", "\n", "\n\n", ",,\n", "  \n"])
+            lines.append(f"line {len(text.splitlines()) + 1}")
+            note, arm = rng.choice(["a", "a\nb", "a,\n\nb"], 2)
+            text += f'"{note}","{arm}",1\n'
+            arms.append(arm)
+        log = read(text.replace("\n", rng.choice(["\n", "\r\n", "\r"])))
+        assert (list(log.arm), [*map(log.name_row, range(len(arms)))]) == (arms, lines)
+
+
+def test_rows_with_no_trials_are_left_out(read):
+    text = "arm,reward,n,s,age,city\na,5,9,1,30,Oslo\na,0,0,0,,Rome\n"
+    text += "c,#DIV/0!,0,,,\nb,2,1,NaN,7,Lima\n"
+    log = read(text, trials="n", sd="s", context=["age", "city"])
+    assert (list(log.arm.categories), list(log.reward)) == (["a", "b"], [5, 2])
+    assert (list(log.trials), list(log.sd), list(log.context.age)) == ([9, 1], [1, 0], [30, 7])
+    assert list(log.context.city.cat.categories) == ["Lima", "Oslo"]
+    assert log.notes == ("Skipped 2 rows with 0 trials, and all of 'c'.",)
+    assert log.name_row(1) == "line 5"
+    with pytest.raises(ValueError, match="'n' is 0 in every row"):
+        read("arm,reward,n\na,0,0\n", trials="n")
+    with pytest.raises(ValueError, match="Line 2, column 's': an empty cell"):
+        read("arm,reward,n,s\na,5,2,\n", trials="n", sd="s")
+
+
+@pytest.fixture
+def several(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def several(*texts, **options):
+        names = [f"{i}.{'json' if text[0] == '{' else 'csv'}" for i, text in enumerate(texts)]
+        for name, text in zip(names, texts, strict=True):
+            (tmp_path / name).write_text(text, "utf-8")
+        return read_log(names, "arm", "reward", **options)
+
+    return several
+
+
+def test_several_files_are_one_log_and_each_keeps_its_dialect(several):
+    log = several(
+        "arm,reward,city\n10,1.234,7\n",
+        "arm,reward,city\n",
+        "May\nCity;Reward;Arm\nOslo;1,5;2\nRome;1.234;10\n",
+        '{"arm": 2, "reward": 4, "city": "Oslo"}',
+        context=["city"],
+    )
+    assert (list(log.arm), list(log.arm.categories)) == (["10", "2", "10", "2"], ["2", "10"])
+    assert list(log.reward) == [1.234, 1.5, 1234, 4]
+    assert list(log.context.city) == ["7", "Oslo", "Rome", "Oslo"]
+    places = ["line 2 of '0.csv'", "line 3 of '2.csv'", "line 4 of '2.csv'", "record 1 of '3.json'"]
+    assert [*map(log.name_row, range(4))] == places
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ("arm,reward\nb,$1\nb,x\n", "Line 3 of '1.csv', column 'reward': 'x'"),
+        ("arm,reward\nb,$1\n,$1\n", "Line 3 of '1.csv', column 'arm'"),
+        ("arm,click\nb,1\n", "'1.csv'. There is no column 'reward'"),
+        ("arm,reward\nb,1 €\n", r"\$ in the rows of '0.csv' and € in the rows of '1.csv'"),
+    ],
+)
+def test_a_fault_names_its_file(several, second, message):
+    with pytest.raises(ValueError, match=message):
+        several("arm,reward\na,$1\n", second)
+
+
+def test_a_file_does_not_count_twice(several, tmp_path):
+    several("arm,reward\na,1\n")
+    with pytest.raises(ValueError, match="given twice"):
+        read_log(["0.csv", tmp_path / "0.csv"], "arm", "reward")
+
+
+def test_the_command_takes_several_files_and_overwrites_none(several, tmp_path, capsys):
+    several("arm,reward,n\na,30,100\nb,0,0\n", "arm,reward,n\nb,5,100\na,1,10\n")
+    command = ["analyze", "0.csv", "1.csv", "--arm", "arm", "--reward", "reward", "--trials", "n"]
+    assert main([*command, "--json", "--model", "beta_bernoulli"]) == 0
+    arms = json.loads(capsys.readouterr().out)["arms"]
+    assert (arms["a"]["n"], arms["b"]["n"]) == (110, 100)
+    assert main([*command, "--save", "1.csv"]) == 1
+    assert "overwrite the log" in capsys.readouterr().err
