@@ -20,7 +20,7 @@ from bayesbandit.diagnostics.prior_check import PriorCheck
 from bayesbandit.inference.average import Average
 from bayesbandit.inference.posterior import LivePosterior
 from bayesbandit.inference.route import Route
-from bayesbandit.live import deciding
+from bayesbandit.live import deciding, ranking
 from bayesbandit.live.arms import Arms, Label, Settings, as_label
 from bayesbandit.live.contexts import ContextLike, ContextSpec
 from bayesbandit.live.deciding import Among, Decision, Request
@@ -239,25 +239,30 @@ class Bandit:
 
     def rank(
         self, k: int, context: ContextLike | None = None, *, among: Among | None = None
-    ) -> list[Label] | np.ndarray:
+    ) -> list[Label] | np.ndarray | list[list[Label]]:
         """Return a list of `k` distinct labels, best first; an array (rows, k) for many rows.
+
+        A policy that explores by chance, and the floor, do so anew in each slot. A row with fewer
+        than `k` allowed arms lists those, and lists of different lengths come as a list of lists.
 
         Parameters
         ----------
         k
-            The length of a list, at most the number of allowed arms.
+            The length of a list, at most the number of arms on offer.
         context
             One row (features,) or many (rows, features). Named features are matched by name.
         among
             The labels that may be chosen: one collection, or one for each row.
         """
-        now, request = self._request(context, None, among)
-        arms = request.arms(now.state)
-        allowed = len(arms) if request.mask is None else int(request.mask.sum(0).min())
-        k = whole_number("k", k, high=allowed)
-        positions = deciding.rank(now.state, request, k, self._stream.generator)
-        labels = now.arms.array(arms[positions.T])
-        return labels[0].tolist() if request.n is None else labels
+        now, request = self._request(context, None, among, needs_arm=False)
+        k = whole_number("k", k, high=now.arms.n_offered)
+        positions, lengths = ranking.rank(now.state, request, k, self._stream.generator)
+        labels = now.arms.array(request.arms(now.state)[positions.T])
+        if request.n is None:
+            return labels[0].tolist()
+        if len(np.unique(lengths)) > 1:
+            return [row[:n] for row, n in zip(labels.tolist(), lengths, strict=True)]
+        return labels[:, : lengths.min(initial=k)]
 
     def probabilities(
         self, context: ContextLike | None = None, *, among: Among | None = None
@@ -416,18 +421,20 @@ class Bandit:
         return Agent(start, now.arms.n_offered, now.features.count, whole_number("steps", steps))
 
     def check_rewards(self, rewards: ArrayLike) -> None:
-        """Raise a ValueError if the model rules out some rewards for any arm.
+        """Raise a ValueError if the model or the policy rules out some rewards for any arm.
 
         Parameters
         ----------
         rewards
             Numbers, each of one trial.
         """
-        now, distinct = self._now, np.unique(np.asarray(rewards, float))
+        now, given = self._now, np.asarray(rewards, float).ravel()
+        arms = now.arms.offered[:1]
         if (support := now.support) is not None:
             lower, upper = support.ends(offered := now.arms.offered)
-            for arm in (offered[lower.argmax()], offered[upper.argmin()]):
-                check_rewards(Rows(np.full(len(distinct), arm), distinct), support)
+            arms = offered[[lower.argmax(), upper.argmin()]]
+        for arm in arms:
+            check_rewards(now, Rows(np.full(len(given), arm), given))
 
     def draws(
         self,
@@ -636,10 +643,16 @@ class Bandit:
         return (self._now, checked) if self._fix_names(features) else self._read(context)
 
     def _request(
-        self, context: ContextLike | None, n: int | None, among: Among | None
+        self,
+        context: ContextLike | None,
+        n: int | None,
+        among: Among | None,
+        needs_arm: bool = True,
     ) -> tuple[Snapshot, Request]:
         now, checked = self._read(context)
         request = Request.parse(now.arms, checked, n, among)
+        if among is not None and needs_arm:
+            request.check_some_arm()
         arms = now.arms.candidates if request.candidates is None else request.candidates
         now.check_indices(checked, arms)
         return now, request

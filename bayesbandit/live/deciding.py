@@ -60,6 +60,13 @@ class Request:
         n = common_length({"n": n, "context": context.rows, "among": masks})
         return cls(n, context.columns, mask, candidates)
 
+    def check_some_arm(self) -> None:
+        """Raise if a decision has no arm to choose."""
+        if self.mask is not None and not (some := self.mask.any(0)).all():
+            raise RowError("There is no arm to choose in ", some.argmin(), " of among.")
+        if self.candidates is not None and not len(self.candidates):
+            raise ValueError("among leaves no arm to choose.")
+
     @property
     def size(self) -> int:
         return 1 if self.n is None else self.n
@@ -113,10 +120,6 @@ def _candidates(arms: Arms, among: Among) -> tuple[np.ndarray, np.ndarray | None
     candidates, position = np.unique(index[offered], return_inverse=True)
     mask = np.zeros((len(candidates), len(sets)), bool)
     mask[position, row[offered]] = True
-    if not mask.any(0).all():
-        if per_row:
-            raise RowError("There is no arm to choose in ", mask.any(0).argmin(), " of among.")
-        raise ValueError("among leaves no arm to choose.")
     return candidates, mask if per_row else None
 
 
@@ -126,18 +129,6 @@ def choose(
     """Return the position among the candidates of each decision's arm."""
     choices = [state.choose(*part) for part in request.parts(state, generator)]
     return np.concatenate([np.zeros(0, np.intp), *choices])
-
-
-def rank(
-    state: State[LivePosterior], request: Request, k: int, generator: np.random.Generator
-) -> np.ndarray:
-    """Return the positions (k, decisions) of the highest scores, with ties in random order."""
-    ranks = [np.zeros((k, 0), np.intp)]
-    for rng, *situation in request.parts(state, generator):
-        scores = defined(state.scores(rng, *situation))
-        keys = np.broadcast_arrays(rng.uniform(len(scores)), -scores)
-        ranks.append(np.lexsort(keys, axis=0)[:k])
-    return np.hstack(ranks)
 
 
 def probabilities(

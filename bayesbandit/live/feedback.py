@@ -1,6 +1,6 @@
 """From the arguments of `update` to checked rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -14,13 +14,14 @@ from bayesbandit.live.inputs import LARGEST, LARGEST_COUNT, Context, common_leng
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.model.model import Model
 from bayesbandit.model.rows import Rows
-from bayesbandit.model.support import Support
 from bayesbandit.numerics.arrays import Array
 
 Log: TypeAlias = Mapping[str, ArrayLike] | pd.DataFrame
 """The arguments of `update` by name, or a table with such columns."""
 
 LOG_COLUMNS = ("arm", "reward", "context", "trials", "weight", "sd")
+ROUNDING = 1e-9  # by which a sum of rewards at a bound may pass it
+ANY_REWARD = -LARGEST, LARGEST
 # Types whose checks need no NumPy call.
 LABELS = frozenset({str, int, np.str_, np.int64, np.int32})
 NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
@@ -37,7 +38,8 @@ def plain_row(
         number = float(reward)  # type: ignore[arg-type]
     except OverflowError:
         return None
-    if abs(number) <= LARGEST and (now.model is None or now.model.support.holds_one(number, index)):
+    low, high = now.spec.reward_range or ANY_REWARD
+    if low <= number <= high and (now.model is None or now.model.support.holds_one(number, index)):
         return Rows(index, number, context)  # type: ignore[arg-type]
     return None
 
@@ -83,22 +85,37 @@ def read_rows(
         rows = _summaries(rows, now.model)
     elif trials is not None and now.model is not None:
         _check_trials(rows, now.model)
-    if now.support is not None:
-        check_rewards(rows, now.support)
+    check_rewards(now, rows)
     now.check_indices(context, rows.arm)
     counted = np.asarray(rows.count) > 0
     return rows if counted.all() else rows[counted]
 
 
-def check_rewards(rows: Rows, support: Support) -> None:
-    """Raise, naming the first row whose reward the model rules out."""
-    possible = support.holds(rows.reward, rows.arm, rows.trials)
-    if not possible.all():
-        row = possible.argmin()
-        trials = np.broadcast_to(rows.trials, possible.shape)[row]
-        allowed = support.describe(int(rows.arm[row]), trials)
-        after = f" is {rows.reward[row]:.12g}, outside the model's support ({allowed})."
-        raise RowError("The reward in ", row, after)
+def check_rewards(now: Snapshot, rows: Rows) -> None:
+    """Raise, naming the first row whose reward the model or the policy rules out."""
+    rows = rows.as_means()
+    trials = np.broadcast_to(rows.trials, rows.arm.shape)
+
+    def refuse(possible: np.ndarray, why: Callable[[int], str]) -> None:
+        if not possible.all():
+            row = int(possible.argmin())
+            raise RowError("The reward in ", row, f" is {rows.reward[row]:.12g}, {why(row)}")
+
+    if (support := now.support) is not None:
+        refuse(
+            support.holds(rows.reward, rows.arm, rows.trials),
+            lambda row: support.objection(rows.reward[row], rows.arm[row], trials[row]),
+        )
+    if (ends := now.spec.reward_range) is not None:
+        (low, high), name = ends, type(now.spec.policy).__name__
+        slack = ROUNDING * max(abs(low), abs(high)) * (trials != 1)
+        refuse(
+            ((low - slack) * trials <= rows.reward) & (rows.reward <= (high + slack) * trials),
+            lambda _: (
+                f"and {name} needs rewards from {low:g} to {high:g} for each trial. Rescale "
+                "them to that range, or choose another policy."
+            ),
+        )
 
 
 def _refuse(rows: Rows, bad: Array, advice: str) -> None:

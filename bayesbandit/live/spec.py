@@ -13,6 +13,7 @@ from bayesbandit.model.building import build
 from bayesbandit.model.captured import ModelFunction
 from bayesbandit.model.model import Model
 from bayesbandit.numerics.random import Random
+from bayesbandit.numerics.records import cached
 from bayesbandit.numerics.settings import in_range
 from bayesbandit.policies.policy import Policy
 from bayesbandit.policies.thompson import Thompson
@@ -53,6 +54,12 @@ class Spec:
         policy = Thompson() if policy is None else copy.copy(policy)
         model = copy.copy(model) if isinstance(model, Average) else model
         return cls(model, policy, copy.deepcopy(dict(prior or {})), inference, decay, floor)
+
+    @cached
+    def reward_range(self) -> tuple[float, float] | None:
+        """The policy's bounds, unless a model stands between it and the rewards."""
+        direct = self.policy.reads_rewards or isinstance(self.model, Average)
+        return self.policy.reward_range if direct else None
 
     def read(
         self, arms: Arms, n_features: int | None, earlier: Model | None = None

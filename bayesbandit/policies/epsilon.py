@@ -52,6 +52,12 @@ class EpsilonPolicy(Policy):
         explore = view.rng.uniform() < self.chance(view)
         return view.xp.where(explore, self.exploring(view), self.estimates(view))
 
+    def mixture(self, view: View) -> list[tuple[Numeric, Array]]:
+        if type(self).scores is not EpsilonPolicy.scores:  # a subclass has a rule of its own
+            return super().mixture(view)
+        chance = view.xp.clip(self.chance(view), 0, 1)
+        return [(chance, self.exploring(view)), (1 - chance, self.estimates(view))]
+
     def probabilities(self, view: View) -> Array:
         chance = view.xp.clip(self.chance(view), 0, 1)
         explored, exploited = view.shares(self.exploring(view)), view.shares(self.estimates(view))

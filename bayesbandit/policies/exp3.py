@@ -35,12 +35,20 @@ class Exp3(RandomPolicy):
     def __post_init__(self) -> None:
         self.gamma = positive("gamma", in_range("gamma", self.gamma, high=1))
 
+    @property
+    def reward_range(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
     def init(self, n_arms: int, n_features: int | None) -> Array:
         # The log weights. Their highest stays 0, so an added arm joins the leader.
         return np.zeros((n_arms, 1))
 
     def preferences(self, view: View) -> Array:
         return view.xp.log(self._chances(view, view.memory))
+
+    def mixture(self, view: View) -> list[tuple[Numeric, Array]]:
+        weighted = view.relative(view.memory) + view.gumbel()
+        return [(self.gamma, view.xp.zeros_like(view.memory)), (1 - self.gamma, weighted)]
 
     def learn(self, view: View, rows: Rows) -> Array:
         n_arms = len(view.memory)

@@ -26,7 +26,8 @@ class KLUCB(IndexPolicy):
     c
         The proof of optimality takes 3, and 0 does better in practice.
     low, high
-        The bounds of one reward. A mean beyond them is scored by its distance beyond.
+        The bounds of one reward under `Average`, whose `initial` may lie beyond them. Under a
+        model they bound an arm's value.
 
     Examples
     --------
@@ -48,6 +49,10 @@ class KLUCB(IndexPolicy):
         self.high = in_range("high", self.high, low=-math.inf)
         if self.high <= self.low:
             raise ValueError(f"high must be above low, {self.low:g}, not {self.high:g}.")
+
+    @property
+    def reward_range(self) -> tuple[float, float]:
+        return self.low, self.high
 
     def prepare(self, prior: Posterior, n_features: int | None) -> Self:
         if prior.inference.has_uncertainty:

@@ -163,6 +163,11 @@ class Policy(Configurable, ABC):
     """
 
     @property
+    def reward_range(self) -> tuple[float, float] | None:
+        """The lowest and the highest reward that it can work with, if there are such."""
+        return None
+
+    @property
     def sees_only_candidates(self) -> bool:
         return vars(type(self)).get("candidates_suffice", False)
 
@@ -185,6 +190,18 @@ class Policy(Configurable, ABC):
             What the decision may rest on.
         """
         return None
+
+    def mixture(self, view: View) -> list[tuple[Numeric, Array]]:
+        """Return the scores that it chooses between by chance, as pairs of a chance and scores.
+
+        `rank` chooses anew for each slot. By default one set of scores orders the whole list.
+
+        Parameters
+        ----------
+        view
+            What the decision may rest on.
+        """
+        return [(1.0, self.scores(view))]
 
     def check(self, posterior: Posterior) -> None:
         """Raise a ValueError if this policy cannot work on `posterior`.

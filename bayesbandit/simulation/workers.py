@@ -1,5 +1,6 @@
 """Playing blocks on threads, accelerators or a user's executor, and adding them up in order."""
 
+import copy
 import os
 import sys
 import threading
@@ -50,8 +51,10 @@ def play_all(jobs: list[Job], executor: Executor | None) -> list[Tally]:
         if executor is not None:
             done.append(tally.runs * jobs[index].steps)
         bar.update(sum(done.popleft() for _ in range(len(done))))
-        if tallies.setdefault(index, tally) is not tally:
+        if index in tallies:
             tallies[index].add(tally)
+        else:  # Dask gives equal calls one and the same result, so it must not be added to
+            tallies[index] = copy.deepcopy(tally)
 
     style = {"unit": " steps", "unit_scale": True, "leave": False, "delay": QUIET_SECONDS}
     workers = _threads(done.append) if executor is None else _remote(executor)

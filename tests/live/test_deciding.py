@@ -104,7 +104,7 @@ def test_an_arm_left_out_is_never_chosen(policy):
     with pytest.raises(ValueError, match="no arm to choose"):
         bandit.choose(among=[])
     with pytest.raises(ValueError, match="k must be"):
-        bandit.rank(3, among=among)
+        bandit.rank(4)
 
 
 def test_among_may_differ_by_row():

@@ -23,7 +23,7 @@ def test_a_cluster_gives_the_local_result_although_a_worker_is_killed():
         numpyro.sample("reward", dist.Bernoulli(rate), obs=reward)
 
     def run(executor=None):
-        env, bandits = bb.envs.FromModel(profit, 5), {"custom": bb.Bandit(5, profit)}
+        env, bandits = bb.envs.FromModel(profit, 5), dict.fromkeys("ab", bb.Bandit(5, profit))
         return bb.simulate(env, bandits, steps=500, runs=40_000, seed=0, executor=executor).data
 
     def kill_a_busy_worker():

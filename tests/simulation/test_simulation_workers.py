@@ -1,5 +1,6 @@
 """Who plays the blocks changes nothing, and work can be watched and stopped."""
 
+import functools
 import io
 import multiprocessing
 import subprocess
@@ -31,6 +32,17 @@ def test_the_number_of_threads_changes_no_bit(threads, monkeypatch):
     monkeypatch.setattr(workers, "_cores", lambda: threads)
     monkeypatch.setattr(workers, "STEPS_AHEAD", 1)
     xr.testing.assert_identical(run(), expected)
+
+
+def test_an_executor_may_give_equal_calls_one_result():
+    bandit = bb.Bandit(3, bb.Average(), policy=bb.EpsilonGreedy(0.1))
+    setup = bb.envs.Testbed(3), {"one": bandit, "same": bandit}
+    options = {"steps": 70, "runs": 8000, "seed": 0}
+    with ThreadPoolExecutor(1) as executor:
+        executor.submit = functools.cache(executor.submit)  # as Dask does
+        remote = bb.simulate(*setup, **options, executor=executor)
+        assert executor.submit.cache_info().hits > 1
+    xr.testing.assert_identical(remote.data, bb.simulate(*setup, **options).data)
 
 
 def test_another_process_plays_local_classes_and_models_alike():
