@@ -54,7 +54,7 @@ class Request:
     def parse(cls, arms: Arms, context: Context, n: int | None, among: Among | None) -> Self:
         if n is among is None:
             return cls(context.rows, context.columns, None, None)
-        candidates, mask = (None, None) if among is None else _candidates(arms, among)
+        candidates, mask = (None, None) if among is None else as_mask(*read_among(arms, among))
         n = None if n is None else whole_number("n", n, low=0)
         masks = None if mask is None else mask.shape[1]
         n = common_length({"n": n, "context": context.rows, "among": masks})
@@ -100,8 +100,8 @@ def _is_collection(thing: object) -> TypeGuard[Iterable[object]]:
     return not isinstance(thing, str) and np.iterable(thing)
 
 
-def _candidates(arms: Arms, among: Among) -> tuple[np.ndarray, np.ndarray | None]:
-    """Return the allowed arms on offer, and a mask (those, rows) if each row has its own."""
+def read_among(arms: Arms, among: Among) -> tuple[np.ndarray, np.ndarray, int | None]:
+    """Return each allowed arm on offer with its row, and how many rows if each has its own."""
     items = list(among) if _is_collection(among) else [among]
     collections = [list(item) for item in items if _is_collection(item)]
     per_row = 0 < len(collections) == len(items)
@@ -117,10 +117,19 @@ def _candidates(arms: Arms, among: Among) -> tuple[np.ndarray, np.ndarray | None
             raise RowError(error.before, row[error.row], f" of among{error.after}") from None
         raise ValueError(error.naming("among")) from None
     offered = arms.is_offered(index)
-    candidates, position = np.unique(index[offered], return_inverse=True)
-    mask = np.zeros((len(candidates), len(sets)), bool)
-    mask[position, row[offered]] = True
-    return candidates, mask if per_row else None
+    return index[offered], row[offered], len(sets) if per_row else None
+
+
+def as_mask(
+    index: np.ndarray, row: np.ndarray, n_rows: int | None
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Turn the result of `read_among` into candidates, and any mask (candidates, rows)."""
+    candidates, position = np.unique(index, return_inverse=True)
+    if n_rows is None:
+        return candidates, None
+    mask = np.zeros((len(candidates), n_rows), bool)
+    mask[position, row] = True
+    return candidates, mask
 
 
 def choose(

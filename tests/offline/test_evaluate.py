@@ -6,6 +6,8 @@ import pytest
 from scipy import stats
 
 import bayesbandit as bb
+from bayesbandit.errors import RowError
+from bayesbandit.offline import evaluation
 from bayesbandit.offline.intervals import interval
 
 LOGGING = np.array([0.6, 0.3, 0.1])
@@ -136,6 +138,10 @@ def test_a_log_without_evidence_gives_no_certainty():
         ({"arm": [0, 1, 1]}, "never shows, such as 2"),
         ({"arm": [], "reward": [], "propensity": []}, "no rows"),
         ({"context": [[1.0]] * 3}, "context"),
+        ({"among": [[0, 1]] * 2}, "among has 2"),
+        ({"among": [[0], [1], [0, 1]]}, "row 2 is 2, which among"),
+        ({"among": [[0], [], [2]]}, "no arm to choose in row 1"),
+        ({"among": [[0], [1, 9], [2]]}, "no arm 9 in row 1 of among"),
         ({"estimators": ["magic"]}, "magic"),
         ({"level": 95}, "level"),
     ],
@@ -144,3 +150,120 @@ def test_bad_input(change, message):
     log = {"arm": [0, 1, 2], "reward": [1, 0, 1], "propensity": [0.5, 0.5, 0.5]}
     with pytest.raises(ValueError, match=message):
         bb.evaluate(frozen(), **log | change)
+
+
+def masked(rng, rows):
+    """Log a uniform policy whose best arm is allowed in half of the rows."""
+    arms = ["a", "b", "vip"]
+    among = [arms if allowed else arms[1::-1] for allowed in rng.random(rows) < 0.5]
+    logger = bb.Bandit(arms, bb.Average(), policy=bb.Uniform(), seed=0)
+    arm, propensity = logger.decide(among=among)
+    candidate = bb.Bandit(arms, bb.Average(), policy=bb.EpsilonGreedy(0.1), seed=0)
+    candidate.update(arms, [0.2, 0.1, 0.7], weight=1e9)
+    means = pd.Series(arm).map({"a": 0.2, "b": 0.1, "vip": 0.7})
+    return candidate, (arm, rng.random(rows) < means, propensity), among
+
+
+@pytest.mark.parametrize("name", ["ips", "snips", "dr", "replay"])
+def test_a_masked_log_is_refused_until_among_is_given(name):
+    candidate, log, among = masked(np.random.default_rng(0), 6000)
+    with pytest.raises(ValueError, match=r"average 0\.5.*among="):
+        bb.evaluate(candidate, *log, estimators=name)
+    found = bb.evaluate(candidate, *log, among=among, estimators=name, level=0.999).loc[name]
+    truth = (0.9 * 0.7 + 0.1 * 1 / 3 + 0.9 * 0.2 + 0.1 * 0.15) / 2
+    assert truth - 0.08 < found.lower < truth < found.upper < truth + 0.08
+
+
+def test_weights_under_among_and_raw_features_follow_their_formula(monkeypatch):
+    monkeypatch.setattr(evaluation, "BLOCK_CELLS", 20)
+    rng, arms = np.random.default_rng(0), [5, "b", "c"]
+    raw = pd.DataFrame({"age": rng.choice([20, 45, 70], 600), "os": rng.choice(["x", "y"], 600)})
+    among = [{arms[i] for i in rng.choice(3, 2)} for _ in range(600)]
+    options = {"prior": {"mean": 0, "scale": 1}, "features": raw, "seed": 0}
+    logger = bb.Bandit(arms, bb.models.linear, policy=bb.Uniform(), **options)
+    arm, propensity = logger.decide(raw, among=among)
+    reward = rng.normal((arm == "b") * (raw.age - 45) / 25)
+    bandit = bb.Bandit(arms, bb.models.linear, policy=bb.Softmax(0.5), **options)
+    bandit.update(arm, reward, raw)
+    table = bandit.probabilities(raw, among=among)
+    w = np.array([table.loc[row, label] for row, label in enumerate(arm)]) / propensity
+    result = bb.evaluate(bandit, arm, reward, propensity, raw, among=among)
+    assert result.value["ips"] == pytest.approx(np.mean(w * reward))
+    assert result.lower["replay"] < result.upper["ips"]
+
+
+@pytest.mark.parametrize("name", ["ips", "replay"])
+def test_a_gap_at_some_contexts_is_refused_and_a_floor_mends_it(name):
+    rng, prior = np.random.default_rng(0), {"mean": 0, "scale": 1}
+
+    def greedy(slope, floor=None):
+        bandit = bb.Bandit(
+            2, bb.models.linear, policy=bb.Greedy(), prior=prior, n_features=1, floor=floor, seed=0
+        )
+        bandit.update([0, 0, 1, 1], [0, 0, -slope, slope], [[-1], [1]] * 2, weight=1e9)
+        return bandit
+
+    def judged(logger):
+        arm, propensity = logger.decide(x := rng.choice([-1.0, 1.0], (1500, 1)))
+        return bb.evaluate(greedy(1), arm, arm * x[:, 0], propensity, x, estimators=name)
+
+    with pytest.raises(ValueError, match="log with a floor"):
+        judged(greedy(-1))
+    assert judged(greedy(-1, floor=0.2)).value[name] == pytest.approx(0.5, abs=0.12)
+
+
+@pytest.mark.parametrize("rows", [3, 2000])
+def test_replay_refuses_an_unlogged_arm_until_it_is_removed(rows):
+    arm, bandit = np.arange(rows) % 2, bb.Bandit(3, bb.Average(), policy=bb.UCB(), seed=0)
+    bandit.update([0, 1], [0, 1])
+    log = arm, arm * 1.0, np.full(rows, 0.5)
+    with pytest.raises(ValueError, match="never shows, such as 2"):
+        bb.evaluate(bandit, *log, estimators="replay")
+    bandit.remove_arm(2)
+    assert bb.evaluate(bandit, *log, estimators="replay").ess["replay"] > 0
+
+
+def test_a_removed_arm_in_the_log_has_no_weight():
+    arm, reward, propensity = logged(np.random.default_rng(0), 2000)
+    bandit = frozen()
+    bandit.remove_arm(0)
+    w = np.array([0, 0.15, 0.85])[arm] / propensity
+    result = bb.evaluate(bandit, arm, reward, propensity)
+    assert result.value["ips"] == pytest.approx(np.mean(w * reward))
+
+
+def test_rows_picked_by_their_arm_are_refused():
+    log = pd.DataFrame(np.transpose(logged(np.random.default_rng(0), 3000))).astype({0: int})
+    with pytest.raises(ValueError, match="Pass every decision"):
+        bb.evaluate(frozen(), *(column for _, column in log[log[0] > 0].items()))
+
+
+@pytest.mark.parametrize("rows", [30, 300, 3000])
+def test_true_propensities_are_not_refused(rows):
+    rng = np.random.default_rng(rows)
+    for _ in range(100):
+        chances = 0.9 * rng.dirichlet(np.ones(3)) + 0.1 / 3
+        arm = np.r_[0:3, rng.choice(3, rows, p=chances)]
+        bb.evaluate(frozen(), arm, rng.random(len(arm)), chances[arm], estimators="ips")
+
+
+def test_intervals_stay_within_the_rewards():
+    result = bb.evaluate(frozen(), [0, 1, 2, 2, 0], [0, 0, 1, 1, 1], LOGGING[[0, 1, 2, 2, 0]])
+    bounds = result.loc[["ips", "snips", "dr"], ["lower", "upper"]]
+    assert ((bounds >= 0) & (bounds <= 1)).all(axis=None)
+    assert (bounds.lower < bounds.upper).all()
+
+
+def test_intervals_allow_for_estimated_probabilities():
+    # The reward is the arm, so that `dr` has no error but that of Thompson's probabilities.
+    arm, covered = np.arange(20_000) % 2, 0
+    for seed in range(60):
+        bandit = bb.Bandit({0: {}, 1: {"a": 2}}, bb.models.beta_bernoulli, seed=seed)
+        found = bb.evaluate(bandit, arm, arm, np.full(len(arm), 0.5), estimators="dr", level=0.9)
+        covered += found.lower["dr"] < 2 / 3 < found.upper["dr"]
+    assert stats.binomtest(covered, 60, 0.9).pvalue > 0.001
+
+
+def test_replay_names_the_row_of_a_reward_that_the_model_rules_out():
+    with pytest.raises(RowError, match="reward in row 2 is 7"):
+        bb.evaluate(bb.Bandit(2, bb.models.beta_bernoulli), [0, 1, 0], [0, 1, 7], [0.5] * 3)
