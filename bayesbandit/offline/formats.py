@@ -3,6 +3,7 @@
 import csv
 import glob
 import io
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -78,12 +79,12 @@ def _text_blocks(path: Path, encoding: str) -> Iterator[str]:
 
 
 @contextmanager
-def _temporary_file(text: Iterable[str]) -> Iterator[str]:
+def _temporary_file(text: Iterable[str]) -> Iterator[Path]:
     with TemporaryDirectory() as folder:
         path = Path(folder, "log")
         with path.open("w", encoding="utf-8", newline="") as file:
             file.writelines(text)
-        yield _literal(path)
+        yield path
 
 
 def _literal(path: Path) -> str:
@@ -116,7 +117,7 @@ def _load_delimited(
                     store_rejects=true))
             where regexp_matches(cells, '[^\\pZ\\pC]|\\n')""",
             dict(
-                path=path,
+                path=_literal(path),
                 delim=delimiter,
                 columns=dict.fromkeys(fields, "varchar"),
                 line_end=line_end,
@@ -162,30 +163,51 @@ def _find_header(lines: list[str], wanted: Sequence[str]) -> tuple[list[str], st
 
 
 def _load_json(db: Connection, table: str, text: Iterator[str], wanted: Sequence[str]) -> Layout:
+    with _temporary_file(text) as path:
+        try:
+            names = _load_records(db, table, _literal(path), wanted)
+        except duckdb.InvalidInputException:
+            _check_json(path.read_text("utf-8"))
+            raise
+    return Layout(names, "record", _counted(db, table), decimal=".", mixed=True)
+
+
+def _check_json(text: str) -> None:
+    """Name the line of a syntax error. DuckDB gives only a record's number, which may be off."""
+    end, decoder, visible = 0, json.JSONDecoder(), re.compile(r"\S")
+    try:
+        while start := visible.search(text, end):
+            end = decoder.raw_decode(text, start.start())[1]
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"Line {error.lineno} is not JSON, from character {error.colno}."
+        ) from None
+
+
+def _load_records(db: Connection, table: str, path: str, wanted: Sequence[str]) -> list[str]:
     # DuckDB's `read_json` would rename keys that differ in case, and turn labels into dates.
     records = "read_json_objects($path, format='auto')"
-    with _temporary_file(text) as path:
-        query = f"select distinct json_keys(json) from (from {records} limit {JSON_SAMPLE})"
-        keys: Counter[str] = Counter()
-        for (found,) in db.execute(f"{query} order by 1", {"path": path}).fetchall():
-            keys |= Counter(found)
-        if not keys:
-            raise ValueError('It has no records, such as {"arm": "a", "reward": 1}.')
-        header = list(keys.elements())
-        names = [header[p] for p in column_positions(header, wanted)]
-        columns = ", ".join(
-            f"""if(starts_with(f{i}, '"'), f{i}->>'$', nullif(f{i}::varchar, 'null')) as c{i},
-            if(starts_with(f{i}, '"'), null, try_cast(f{i}::varchar as double)) as n{i}"""
-            for i in range(len(names))
-        )
-        fields = ", ".join(f"cells[{i + 1}] as f{i}" for i in range(len(names)))
-        pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in names]
-        db.execute(
-            f"""create table {table} as select {columns} from (
-            select {fields} from (select json_extract(json, $pointers) as cells from {records}))""",
-            {"path": path, "pointers": pointers},
-        )
-    return Layout(names, "record", _counted(db, table), decimal=".", mixed=True)
+    query = f"select distinct json_keys(json) from (from {records} limit {JSON_SAMPLE})"
+    keys: Counter[str] = Counter()
+    for (found,) in db.execute(f"{query} order by 1", {"path": path}).fetchall():
+        keys |= Counter(found)
+    if not keys:
+        raise ValueError('It has no records, such as {"arm": "a", "reward": 1}.')
+    header = list(keys.elements())
+    names = [header[p] for p in column_positions(header, wanted)]
+    columns = ", ".join(
+        f"""if(starts_with(f{i}, '"'), f{i}->>'$', nullif(f{i}::varchar, 'null')) as c{i},
+        if(starts_with(f{i}, '"'), null, try_cast(f{i}::varchar as double)) as n{i}"""
+        for i in range(len(names))
+    )
+    fields = ", ".join(f"cells[{i + 1}] as f{i}" for i in range(len(names)))
+    pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in names]
+    db.execute(
+        f"""create table {table} as select {columns} from (
+        select {fields} from (select json_extract(json, $pointers) as cells from {records}))""",
+        {"path": path, "pointers": pointers},
+    )
+    return names
 
 
 def _load_parquet(db: Connection, table: str, path: Path, wanted: Sequence[str]) -> Layout:

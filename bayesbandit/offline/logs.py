@@ -171,11 +171,16 @@ class _Rows:
         labels = self._labels(name)
         if "" in labels.categories:
             row = int((labels == "").argmax())
-            raise self._error(name, row, "names no arm. Fill it in or remove that row")
+            remedy = "Fill it in, or remove that row if it holds totals, units or a remark"
+            raise self._error(name, row, f"names no arm. {remedy}")
         for start, end in pairwise(self.starts):
             for row in (start, end - 1):
                 if _TOTAL.fullmatch(labels[row]) and (labels[start:end] == labels[row]).sum() == 1:
                     raise self._error(name, row, "looks like a row of totals. Remove or rename it")
+        self.notes += [
+            f"{quoted(label)} is counted as an arm. If its rows are totals, remove them."
+            for label in filter(_TOTAL.fullmatch, labels.categories)
+        ][:1]
         return labels
 
     def numbers(self, name: str, needed: np.ndarray | bool = True) -> np.ndarray:

@@ -30,6 +30,26 @@ def test_columns_that_differ_in_case_are_told_apart(read, name):
         read(data.getvalue(), name, reward="r ")
 
 
+def test_parquet_columns_of_every_type(read):
+    frame = pl.DataFrame({"arm": ["a", "b"], "reward": [True, False], "x": [1, 2], "y": [[1], [2]]})
+    frame = frame.with_columns(
+        pl.col("arm").cast(pl.Categorical),
+        price=pl.col("x").cast(pl.Decimal(9, 2)),
+        day=pl.col("x").cast(pl.Date),
+        empty=None,
+    )
+    frame.write_parquet(data := io.BytesIO())
+    log = read(data.getvalue(), "log.pq", context=["price", "day", "y", "empty"], categorical=["x"])
+    assert (list(log.arm), list(log.reward)) == (["a", "b"], [1, 0])
+    assert log.context.to_dict("list") == {
+        "price": [1, 2],
+        "day": ["1970-01-02", "1970-01-03"],
+        "y": ["[1]", "[2]"],
+        "empty": ["", ""],
+        "x": ["1", "2"],
+    }
+
+
 def test_a_json_key_is_not_a_path(read):
     record = {"a": {"b": "inner"}, "a/b": "slash", "a.b": "dot", "~1": "tilde", "*": "star"}
     for key in ("a/b", "a.b", "~1", "*"):
@@ -155,7 +175,9 @@ def test_one_of_two_sheets_is_chosen_by_name(tmp_path, capsys):
         ("log.zip", TEXT, "Unpack it"),
         ("log.csv.gz", gzip.compress(b""), "empty"),
         ("log.json", "[1, 2]", "no records"),
-        ("log.jsonl", '{"arm": "a", "reward": 1}\n{"arm": "b", "rew', "Cannot read.*JSON"),
+        ("log.jsonl", '{"arm": "a", "reward": 1}\n{"arm": "b", "rew', "Line 2 is not JSON"),
+        ("log.jsonl", '# May\n{"arm": "a", "reward": 1}', "Line 1 is not JSON"),
+        ("log.json", '[\n{"arm": "a",\n"reward": 1,5}]', "Line 3 is not JSON, from character 13"),
         ("log.jsonl", '{"arm": "a", "reward": 1}\n{"arm": "b"}', "Record 2.*an empty cell"),
         ("log.jsonl", '{"arm": "a", "reward": 1, "reward": 2}', "could be"),
     ],

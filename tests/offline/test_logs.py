@@ -79,6 +79,11 @@ def test_what_the_reader_did_is_noted(read):
     )
 
 
+def test_totals_among_the_rows_are_noted(read):
+    log = read("arm,reward\na,1\nb,2\nTotal,3\na,2\nb,2\nTotal,4\n")
+    assert log.notes == ("'Total' is counted as an arm. If its rows are totals, remove them.",)
+
+
 @pytest.mark.parametrize("name", ["log[1].csv", "log*.csv", "log?.csv", "o'k\".csv", "arm=x/a.csv"])
 def test_a_file_name_means_that_file(read, name):
     read("arm,reward\nother,0\n", "log1.csv")
