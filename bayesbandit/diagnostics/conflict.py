@@ -56,15 +56,22 @@ def benjamini_hochberg(p: Array, level: float, tests: float) -> Array:
 
 
 def check(
-    snapshot: Snapshot, rows: Rows, population: Population | None, generator: np.random.Generator
+    snapshot: Snapshot,
+    rows: Rows,
+    population: Population | None,
+    missed: list[int],
+    generator: np.random.Generator,
 ) -> Iterator[Finding]:
-    """Look for the mean rewards, then the values, then the latents, in the prior's far tails."""
+    """Look for the mean rewards, then the values, then the latents, in the prior's far tails.
+
+    The posterior has `missed` the rewards of some arms, so for those chance is ruled out.
+    """
     for level, what, arms, draws, observed in _comparisons(snapshot, rows, population, generator):
         # A policy gives its rows to the highest of all arms, so those without any count too.
         tests = max(len(observed), 1) * len(snapshot.arms.offered) / max(len(np.unique(arms)), 1)
-        found = benjamini_hochberg(
-            surprise(draws, observed), level, len(observed) if -1 in arms else tests
-        )
+        p = surprise(draws, observed)
+        p[(p < 1) & np.isin(arms, missed)] = 0
+        found = benjamini_hochberg(p, level, len(observed) if -1 in arms else tests)
         if not len(found):
             continue
         i = found[0]
@@ -76,7 +83,7 @@ def check(
             f"The prior conflicts with the data: {what[i]}{whose} is about {at}, where the prior "
             f"expected {low} to {high} with a chance of 95%.{others}"
         )
-        yield Finding("prior conflict", message, REMEDY, labels, bears_on_ranking=True)
+        yield Finding("prior conflict", message, REMEDY, labels)
         return
 
 
@@ -95,13 +102,13 @@ def _comparisons(
     if (enough := counts >= MIN_REWARDS).any():
         some = {name: x[..., :REPLICATES] for name, x in prior.items()}
         if (replicates := predictive.replicate(model, some, rows, generator)) is not None:
-            sums = by_arm(arm, replicates, len(arms))
+            sums = by_arm(arm, rows.totals(replicates), len(arms))
             if snapshot.support.integer:  # ties would pass for the end of the distribution
                 jittered = sums + generator.uniform(-0.5, 0.5, sums.shape)
                 sums = np.where(sums == sums.min(0), sums, jittered)
             means, observed = (
                 (sums / counts)[:, enough],
-                (np.bincount(arm, rows.reward) / counts)[enough],
+                (np.bincount(arm, rows.totals(rows.reward)) / counts)[enough],
             )
             yield REWARD_LEVEL, ["the mean reward"] * len(observed), arms[enough], means, observed
 

@@ -1,19 +1,18 @@
 """Have the rewards changed over time?
 
-Within the rows, each arm's cumulative sum of residuals is compared with those of its shuffled rows,
-so a wrong likelihood does not pass for drift. A change before the rows began shows as a gap between
-them and a posterior that also holds the earlier ones.
+Each arm's cumulative sum of residuals is compared with those of its shuffled rows, so a wrong
+likelihood does not pass for drift.
 """
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesbandit.diagnostics import text
 from bayesbandit.diagnostics.findings import Finding
-from bayesbandit.diagnostics.observations import MAX_CHECKED, MIN_OBSERVATIONS, by_arm
+from bayesbandit.diagnostics.observations import MAX_CHECKED, MIN_OBSERVATIONS
+from bayesbandit.diagnostics.residuals import Residuals
 from bayesbandit.live.snapshot import Snapshot
-from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array
 
 PERMUTATIONS = 400  # a permutation test against all of them has a level of 1 in 400
@@ -22,23 +21,46 @@ MIN_TIME_BINS = 8  # into which a long log is summed
 VARIANCE_FLOOR = 0.1
 # A policy drops an arm after a bad stretch, which a shuffle does not imitate.
 MARGIN = 1.1
-REMEDY = (
-    "Forget old rewards with decay=, such as 0.999, or update a new bandit from the rows since the "
-    "change. If the cause is known, such as the weekday, add it to the context."
-)
+
+
+class Change(NamedTuple):
+    """What changed, in which arms, and the position of the first row after it."""
+
+    message: str
+    arms: tuple[str | int, ...]
+    first_later: int
+
+
+class Series(NamedTuple):
+    """Cells in order of time: each one's arm, totals, and the position after its last row."""
+
+    arm: Array
+    reward: Array
+    residual: Array
+    trials: Array
+    end: Array
+
+
+def finding(message: str, arms: tuple[str | int, ...], rows: str, bears: bool) -> Finding:
+    """Word a finding, given the `rows` that came after the change."""
+    others = f" There is also a change in {text.listed(arms[1:])}." if arms[1:] else ""
+    remedy = (
+        f"Analyse only {rows}: update a new bandit from them. If the cause is known, such as the "
+        "weekday, add it to the context. A bandit that goes on learning can follow changes with "
+        "decay=, such as 0.999, or a lower one. It forgets between calls of update, not in one."
+    )
+    message = f"The rewards drift over time: {message}{others}"
+    return Finding("drift", message, remedy, arms, bears_on_ranking=bears)
 
 
 def change_point(
-    snapshot: Snapshot, rows: Rows, expected: Array | None, generator: np.random.Generator
-) -> Iterator[Finding]:
-    """Look for a change point. `expected` is each row's mean reward, where it has a context."""
-    if expected is None:
-        rows = _binned(rows)
-    trials = np.asarray(rows.trials)
+    snapshot: Snapshot, residuals: Residuals, generator: np.random.Generator
+) -> Change | None:
+    """Look for a change point in the rows whose order is time."""
+    rows = _series(residuals)
     arms, arm = np.unique(rows.arm, return_inverse=True)
     counts = np.bincount(arm, rows.trials)
-    residual = rows.reward - (0 if expected is None else expected)
-    centred = residual - (np.bincount(arm, residual) / counts)[arm] * rows.trials
+    centred = rows.residual - (np.bincount(arm, rows.residual) / counts)[arm] * rows.trials
     orders = np.empty((1 + PERMUTATIONS, len(arm)))
     orders[0] = centred / np.sqrt(rows.trials)
     scores, cuts = np.zeros((1 + PERMUTATIONS, len(arms) + 1)), {}
@@ -59,55 +81,21 @@ def change_point(
 
     found = scores[0] > MARGIN * scores[1:].max()
     if not found.any():
-        return
+        return None
     worst = [i for i in np.argsort(-scores[0, :-1]) if found[i]]
     labels = tuple(snapshot.arms.labels[index] for index in arms[worst])
     cut, part = (cuts[worst[0]], arm == worst[0]) if worst else (common.argmax(), True)
     later = np.arange(len(arm)) > cut
     before, after = text.numbers(
-        *(rows.reward[x].sum() / trials[x].sum() for x in (part & ~later, part & later))
+        *(rows.reward[x].sum() / rows.trials[x].sum() for x in (part & ~later, part & later))
     )
     whose = f"arm {labels[0]!r}" if labels else "all arms together"
-    share = trials[~later].sum() / trials.sum()
+    share = rows.trials[~later].sum() / counts.sum()
     message = (
-        f"The rewards drift over time: the mean of {whose} changed from {before} to {after}, with "
-        f"a change point about {share:.0%} of the way through the rows checked."
+        f"the mean of {whose} changed from {before} to {after}, with a change point about "
+        f"{share:.0%} of the way through the rows checked."
     )
-    yield _finding(message, labels)
-
-
-def recent_shift(
-    snapshot: Snapshot, rows: Rows, replicates: Array, earlier: Array
-) -> Iterator[Finding]:
-    """Compare rows with their `replicates`, for arms with enough `earlier` (arms,) observations."""
-    arms, arm = np.unique(rows.arm, return_inverse=True)
-    counts = np.bincount(arm, rows.trials)
-    testable = (counts >= MIN_OBSERVATIONS) & (earlier[arms] >= MIN_OBSERVATIONS)
-    rewards = np.vstack([rows.reward, replicates])
-    with np.errstate(all="ignore"):
-        residual = rewards - rewards.mean(0)
-        sums = by_arm(arm, residual, len(arms))
-        z = abs(sums) / sums[1:].std(0)
-        # Rewards that vary more than the model's have a mean that does, too.
-        squares = by_arm(arm, (residual - (sums / counts)[:, arm] * rows.trials) ** 2, len(arms))
-        z[0] /= np.sqrt(np.fmax(squares[0] / squares[1:].mean(0), 1))
-    z = np.where(testable & np.isfinite(z), z, 0)
-    worst = [i for i in np.argsort(-z[0]) if z[0, i] > MARGIN * z[1:].max()]
-    if worst:
-        labels, own = tuple(snapshot.arms.labels[index] for index in arms[worst]), arm == worst[0]
-        recent, expected = text.numbers(
-            *(x / counts[worst[0]] for x in (rows.reward @ own, (replicates @ own).mean()))
-        )
-        message = (
-            f"The rewards drift over time: the recent mean of arm {labels[0]!r} is {recent}, where "
-            f"all its rewards so far predict {expected}."
-        )
-        yield _finding(message, labels)
-
-
-def _finding(message: str, labels: tuple[str | int, ...]) -> Finding:
-    others = f" There is also a change in {text.listed(labels[1:])}." if labels[1:] else ""
-    return Finding("drift", message + others, REMEDY, labels, bears_on_ranking=True)
+    return Change(message, labels, residuals.start + int(rows.end[cut]))
 
 
 def _bridge(x: np.ndarray) -> np.ndarray:
@@ -118,19 +106,21 @@ def _bridge(x: np.ndarray) -> np.ndarray:
     return x.cumsum(1) / np.sqrt(x[0] @ x[0] * (share * (1 - share) + VARIANCE_FLOOR))
 
 
-def _binned(rows: Rows) -> Rows:
-    """Return rows of weight 1. A long log is summed for each arm over equal stretches of rows."""
-    reward, count, n = rows.reward * rows.weight, rows.count, len(rows.arm)
-    if n <= MAX_CHECKED:
-        return Rows(rows.arm, reward, None, count)
+def _series(residuals: Residuals) -> Series:
+    """Make each row a cell. A long log is summed for each arm over equal stretches of rows."""
+    rows = residuals.rows[residuals.start :]
+    values = residuals.values[residuals.start :]
+    totals = rows.totals(rows.reward) * rows.weight, values * rows.weight, rows.count
+    if (n := len(rows.arm)) <= MAX_CHECKED:
+        return Series(rows.arm, *totals, np.arange(1, n + 1))
     sizes = np.bincount(rows.arm)
     # The busiest arms, as many as fit.
     arms = np.argsort(-sizes)[: min(np.count_nonzero(sizes), MAX_CHECKED // MIN_TIME_BINS)]
-    place = np.full(len(sizes), len(arms))
+    place, bins = np.full(len(sizes), len(arms)), MAX_CHECKED // len(arms)
     place[arms] = np.arange(len(arms))
-    time_bin = np.arange(n) * (MAX_CHECKED // len(arms)) // n
-    cell = time_bin * (len(arms) + 1) + place[rows.arm]
-    totals, counts = np.bincount(cell, reward), np.bincount(cell, count)
-    column = np.arange(len(counts)) % (len(arms) + 1)
-    nonempty = (counts > 0) & (column < len(arms))
-    return Rows(arms[column[nonempty]], totals[nonempty], None, counts[nonempty])
+    cell = np.arange(n) * bins // n * (len(arms) + 1) + place[rows.arm]
+    reward, residual, trials = (np.bincount(cell, x) for x in totals)
+    time_bin, column = np.divmod(np.arange(len(trials)), len(arms) + 1)
+    kept = (trials > 0) & (column < len(arms))
+    end = -(-(time_bin[kept] + 1) * n // bins)
+    return Series(arms[column[kept]], reward[kept], residual[kept], trials[kept], end)

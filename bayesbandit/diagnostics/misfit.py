@@ -12,66 +12,168 @@ import numpy as np
 from scipy.special import kl_div
 
 from bayesbandit.diagnostics import text
-from bayesbandit.diagnostics.findings import Finding
-from bayesbandit.diagnostics.observations import by_arm
+from bayesbandit.diagnostics.observations import ratio
+from bayesbandit.diagnostics.residuals import MARGIN, MAX_REWARD, Replicates, Residuals
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.records import cached
 
 TAIL = 0.001  # the share of predictions beyond each tail's start
-OUTLIER = 1.5  # times the farthest of all predicted rewards
 MIN_EXPECTED = 0.5  # keeps a score finite where the model expects none
-MAX_REWARD = 1e100  # keeps squares finite
+# Few replicates may have a gap large enough to be scored at all, so a score must also pass this.
+MIN_SCORE = 5.0
 
-ZEROS = (
-    "Give zeros their own chance: dist.HurdleLogNormal for amounts such as revenue, or "
-    "dist.ZeroInflatedPoisson for counts."
-)
-SPREAD = (
-    "Let the model learn the spread: dist.NegativeBinomial2 for counts, dist.BetaBinomial for "
-    "successes in trials, or a prior on σ."
-)
-TAILS = (
-    "Look for errors among the extreme rewards. If they are real, use a likelihood with heavier "
-    "tails, such as dist.StudentT, dist.LogNormal or dist.NegativeBinomial2."
-)
+
+class Symptom(NamedTuple):
+    """The start of a `Finding`, whose remedy depends on the other symptoms."""
+
+    check: str
+    message: str
+    arms: tuple[str | int, ...]
 
 
 class EffectSizes(NamedTuple):
-    """The least gaps that matter: in the share of zeros, and as ratios of variances or of tails."""
+    """The least gaps that matter: in shares of the rewards, and as ratios of variances or tails."""
 
-    zeros: float
+    share: float
     wider: float
     narrower: float
     heavier: float
 
 
-STRICT = EffectSizes(
-    0.05, 1.5, 0.25, 3.0
-)  # intervals that are a fifth too narrow, or twice too wide
+# Intervals that are a fifth too narrow, or twice too wide.
+STRICT = EffectSizes(0.05, 1.5, 0.25, 3.0)
 # With a few rewards each, many arms lean alike towards a prior that is merely rough.
 LENIENT = EffectSizes(0.3, 2.5, 0.0, 6.0)
 
 
-@dataclass(frozen=True)
-class Totals:
-    """A quantity summed for each arm and, last, for all: (1 + replicates, arms + 1).
+def informative(snapshot: Snapshot, rows: Rows) -> Array:
+    """Say which rows can show a misfit. A single row, or one of 0 or 1, shows only a level."""
+    several = (np.bincount(rows.arm)[rows.arm] > 1) | rows.is_summary
+    binary = snapshot.support is not None and snapshot.support.name == "Bernoulli"
+    return several & (rows.trials > 1) if binary else several
 
-    The observed rewards come first.
+
+@dataclass(eq=False)
+class Comparison:
+    """A `sample` in the order of its arms, against its replicates.
+
+    Totals are sums for each arm and, last, for all: (1 + replicates, arms + 1).
     """
 
     snapshot: Snapshot
-    arms: Array
-    sums: np.ndarray
+    sample: Replicates
+    min_effect: EffectSizes
 
-    @property
-    def expected(self) -> np.ndarray:
-        return self.sums.mean(0)
+    def __post_init__(self) -> None:
+        self.arms, self.starts, self.arm, counts = np.unique(
+            self.sample.rows.arm, return_index=True, return_inverse=True, return_counts=True
+        )
+        self.sizes = np.append(counts, counts.sum())
 
-    def outlying(self, large_enough: Array) -> tuple[tuple[str | int, ...], str, int] | None:
+    def zeros(self) -> Iterator[Symptom]:
+        totals = self._totals(self.sample.rewards == 0)
+        gap = abs(totals - totals.mean(0))
+        if found := self._outlying(_deviance(totals) * (gap > self.min_effect.share * self.sizes)):
+            labels, where, i = found
+            seen, expected = totals[0, i] / self.sizes[i], totals[1:, i].mean() / self.sizes[i]
+            message = (
+                f"{seen:.0%} of the rewards are zeros, where the model expects {expected:.0%}."
+            )
+            yield Symptom("zeros", message + where, labels)
+
+    def spread(self, residuals: Residuals) -> Iterator[Symptom]:
+        """Compare variances. A sample may hold too many of the rare large rewards, or too few."""
+        z, variance = self._standardised
+        totals = self._totals(z**2 / 2)  # halved, its variance equals its mean
+        of_all = ratio(residuals.squares, residuals.sums(1.0))[self.arms]
+        of_all = ratio(of_all, variance) * self.sizes[:-1] / 2
+        # What counts is the milder of the sample's figure and that of every row.
+        figures = [totals[0], np.append(of_all, of_all.sum()), totals[1:].mean(0)]
+        totals[0] = np.median(figures, axis=0)
+        return self._dispersion(totals, "their variance")
+
+    def spread_within(self, noise: Array, generator: np.random.Generator) -> Iterator[Symptom]:
+        """Compare the sds of summaries with the model's `noise`, (rows,)."""
+        rows = self.sample.rows
+        assert rows.sd is not None
+        each = rows.totals(1.0) - 1
+        seen, freedom = self._totals(np.stack([np.nan_to_num(rows.sd / noise) ** 2 * each, each]))
+        drawn = generator.gamma(freedom / 2, size=(len(self.sample.rewards) - 1, len(freedom)))
+        return self._dispersion(np.vstack([seen / 2, drawn]), "the variance within rows")
+
+    def tails(self) -> Iterator[Symptom]:
+        z, _ = self._standardised
+        low, high = np.quantile(z, [TAIL, 1 - TAIL])
+        totals = self._totals((z < low) | (z > high))
+        heavy = totals > self.min_effect.heavier * totals.mean(0)
+        if found := self._outlying(_deviance(totals) * heavy):
+            labels, where, i = found
+            message = (
+                f"The tails are heavier than the model allows: {totals[0, i]:.0f} of "
+                f"{self.sizes[i]:,} rewards are extreme, where it expects "
+                f"{totals[1:, i].mean():.1f}."
+            )
+            yield Symptom("tails", message + where, labels)
+
+    def shape(self) -> Iterator[Symptom]:
+        """Check calibration: the share of rewards up to each decile of their own predictions.
+
+        The replicates say what that share should be, so ties need no special care.
+        """
+        totals = np.array([self._totals(self.sample.rewards <= x) for x in self.sample.deciles])
+        expected = totals.mean(1, keepdims=True)
+        scores = _deviance(totals, expected)
+        scores += _deviance(self.sizes - totals, self.sizes - expected)
+        scores *= abs(totals - expected) > self.min_effect.share * self.sizes
+        if found := self._outlying(scores.max(0)):
+            labels, where, i = found
+            shares = totals[scores[:, 0, i].argmax(), :, i] / self.sizes[i]
+            message = (
+                f"The rewards have another shape than the model's: {shares[0]:.0%} of them are at "
+                f"or below the point where it expects {shares[1:].mean():.0%}."
+            )
+            yield Symptom("shape", message + where, labels)
+
+    @cached
+    def _standardised(self) -> tuple[np.ndarray, np.ndarray]:
+        """The residuals in units of their arms' sds, and those arms' variances."""
+        rewards, trials = self.sample.rewards, self.sample.rows.trials
+        residual = rewards - rewards.mean(0)
+        # Centring within arms leaves their levels to other checks.
+        levels = self._totals(residual) / self._totals(np.atleast_2d(trials))
+        residual -= levels[:, self.arm] * trials
+        variance = self._totals(residual**2).mean(0)[:-1] / self.sizes[:-1]
+        return ratio(residual, np.sqrt(variance)[self.arm]), variance
+
+    def _dispersion(self, totals: np.ndarray, what: str) -> Iterator[Symptom]:
+        expected = np.maximum(totals[1:].mean(0), 1 / MAX_REWARD)
+        for name, large_enough, effect in (
+            (
+                "overdispersion",
+                totals > self.min_effect.wider * totals.mean(0),
+                "overdispersed, so the posterior is too sure",
+            ),
+            (
+                "underdispersion",
+                totals < self.min_effect.narrower * totals.mean(0),
+                "underdispersed, so learning is slow",
+            ),
+        ):
+            if found := self._outlying(_deviance(totals) * large_enough):
+                labels, where, i = found
+                (times,) = text.numbers(totals[0, i] / expected[i])
+                message = f"The rewards are {effect}: {what} is {times} times the model's."
+                yield Symptom(name, message + where, labels)
+
+    def _totals(self, x: Array) -> np.ndarray:
+        sums = np.add.reduceat(x, self.starts, axis=1, dtype=float)
+        return np.column_stack([sums, sums.sum(1)])
+
+    def _outlying(self, scores: Array) -> tuple[tuple[str | int, ...], str, int] | None:
         """Return the arms that stand out, words for where that is, and the column to quote."""
-        scores = large_enough * kl_div(self.sums, np.maximum(self.expected, MIN_EXPECTED))
-        found = scores[0] > scores[1:].max()
+        found = scores[0] > max(MARGIN * scores[1:].max(), MIN_SCORE)
         if not found.any():
             return None
         worst = [i for i in np.argsort(-scores[0, :-1]) if found[i]]
@@ -82,76 +184,8 @@ class Totals:
         return labels, f" That is for arm {labels[0]!r}.{others}", worst[0]
 
 
-def informative(snapshot: Snapshot, rows: Rows) -> Array:
-    """Say which rows can show a misfit. A single row, or one of 0 or 1, shows only a level."""
-    several = np.bincount(rows.arm)[rows.arm] > 1
-    binary = snapshot.support is not None and snapshot.support.name == "Bernoulli"
-    return several & (rows.trials > 1) if binary else several
-
-
-def check(
-    snapshot: Snapshot, rows: Rows, replicates: Array, min_effect: EffectSizes
-) -> Iterator[Finding]:
-    """Compare rows of weight 1 with their `replicates` (draws, rows) from the posterior."""
-    rewards = np.nan_to_num(np.vstack([rows.reward, replicates])).clip(-MAX_REWARD, MAX_REWARD)
-    arms, arm, counts = np.unique(rows.arm, return_inverse=True, return_counts=True)
-    sizes = np.append(counts, counts.sum())
-
-    def totals(x: Array) -> Totals:
-        sums = by_arm(arm, x, len(arms))
-        return Totals(snapshot, arms, np.column_stack([sums, sums.sum(1)]))
-
-    zeros = totals(rewards == 0)
-    if found := zeros.outlying(abs(zeros.sums - zeros.expected) > min_effect.zeros * sizes):
-        labels, where, i = found
-        seen, expected = zeros.sums[0, i] / sizes[i], zeros.sums[1:, i].mean() / sizes[i]
-        message = f"{seen:.0%} of the rewards are zeros, where the model expects {expected:.0%}."
-        yield Finding("zeros", message + where, ZEROS, labels)
-
-    # Centring within arms leaves their levels to the checks for drift and for the prior.
-    residual = rewards - np.median(rewards, axis=0)
-    residual -= (by_arm(arm, residual, len(arms)) / counts)[:, arm]
-    variance = np.bincount(arm, (residual**2).mean(0)) / counts
-    z = residual / np.sqrt(np.where(variance > 0, variance, 1))[arm]
-    yield from _spread(totals(z**2 / 2), min_effect)  # halved, its variance equals its mean
-
-    low, high = np.quantile(z, [TAIL, 1 - TAIL])
-    tails = totals((z < low) | (z > high))
-    if found := tails.outlying(tails.sums > min_effect.heavier * tails.expected):
-        labels, where, i = found
-        message = (
-            f"The tails are heavier than the model allows: {tails.sums[0, i]:.0f} of "
-            f"{sizes[i]:,} rewards are extreme, where it expects {tails.sums[1:, i].mean():.1f}."
-        )
-        yield Finding("tails", message + where, TAILS, labels)
-    elif abs(z[0]).max() > OUTLIER * abs(z[1:]).max():
-        row = abs(z[0]).argmax()
-        label = snapshot.arms.labels[rows.arm[row]]
-        message = (
-            f"Arm {label!r} has a reward of {rows.reward[row]:.6g}, an outlier far beyond the "
-            "tails of what the model predicts."
-        )
-        yield Finding("tails", message, TAILS, (label,), bears_on_ranking=True)
-
-
-def _spread(squares: Totals, min_effect: EffectSizes) -> Iterator[Finding]:
-    sums, expected = squares.sums, squares.expected
-    predicted = np.maximum(sums[1:].mean(0), 1 / MAX_REWARD)
-    for name, large_enough, effect in (
-        (
-            "overdispersion",
-            sums > min_effect.wider * expected,
-            "overdispersed, so the posterior is too sure",
-        ),
-        (
-            "underdispersion",
-            sums < min_effect.narrower * expected,
-            "underdispersed, so learning is slow",
-        ),
-    ):
-        if found := squares.outlying(large_enough):
-            labels, where, i = found
-            (ratio,) = text.numbers(sums[0, i] / predicted[i])
-            message = f"The rewards are {effect}: their variance is {ratio} times the model's."
-            too_sure = name == "overdispersion"
-            yield Finding(name, message + where, SPREAD, labels, bears_on_ranking=too_sure)
+def _deviance(totals: Array, expected: Array | None = None) -> np.ndarray:
+    """Score totals as Poisson counts: about half a squared z-score."""
+    return kl_div(
+        totals, np.maximum(totals.mean(0) if expected is None else expected, MIN_EXPECTED)
+    )

@@ -43,7 +43,8 @@ def first_in_time(rows: Rows) -> int:
     n = len(rows.arm)
     if np.mean(rows.weight != 1) > 0.5:
         return n
-    keys = [rows.reward] if np.all(rows.trials == 1) else [rows.reward, rows.reward / rows.trials]
+    trials = rows.as_means().trials
+    keys = [rows.reward] if np.all(trials == 1) else [rows.reward, rows.reward / trials]
     falls = [(key, order(key[1:], key[:-1])) for key in keys for order in (np.less, np.greater)]
     start = max(_sorted_start(rows.arm, fall) for _, fall in falls)
     start = start if start >= min(MIN_SORTED, n) else 0
@@ -77,19 +78,23 @@ class Observations:
 
     Attributes
     ----------
-    sample
-        Rows of weight 1 that stand for their arms' rewards, in their order. There may be none.
-    in_time
-        The rows whose order is taken for time. There may be none.
-    timed
-        Which rows of `sample` are among those.
+    rows
+        All of them, in their order. There may be none.
+    start
+        The position from which their order is taken for time.
+    sample, index
+        Rows of weight 1 that stand for them, and their positions.
+    complete
+        Whether the posterior has learned of these arms from these rows alone.
     unordered
         Whether most rows are sorted or aggregated.
     """
 
+    rows: Rows
+    start: int
     sample: Rows
-    in_time: Rows
-    timed: Array
+    index: Array
+    complete: bool
     unordered: bool
 
     @classmethod
@@ -98,28 +103,31 @@ class Observations:
         if decay is not None:
             age = np.cumsum(rows.count[::-1])[::-1] - rows.count
             recent = age <= math.log(0.5, decay)  # the others are more than half forgotten
-            rows, complete = rows[recent], complete and recent.all()
+            rows, complete = rows[recent], complete and bool(recent.all())
         if len(snapshot.arms.offered) < len(snapshot.arms.labels):
             rows = rows[np.isin(rows.arm, snapshot.arms.offered)]
         if not len(rows.arm):
-            return cls(rows, rows, np.zeros(0, bool), False)
+            return cls(rows, 0, rows, np.zeros(0, int), complete, False)
         start = first_in_time(rows)
-        in_time = rows[start:]
         unordered = bool(2 * start > len(rows.arm) and rows.count.sum() >= MIN_OBSERVATIONS)
         if not complete:  # the end of a sorted table is no sample of it
-            rows, start = in_time, 0
+            rows, start = rows[start:], 0
         if not len(rows.arm):
-            return cls(rows, rows, np.zeros(0, bool), unordered)
+            return cls(rows, 0, rows, np.zeros(0, int), complete, unordered)
         max_rows = float(MAX_CHECKED)
         if snapshot.support is not None and not snapshot.support.integer:
             # Repeats of a real number are not independent draws of it.
             max_rows = min(
                 max_rows, float(np.ceil(np.sum(rows.weight) ** 2 / np.sum(rows.weight**2)))
             )
-        sample, index = unweighted(rows, max_rows)
-        return cls(sample, in_time, index >= start, unordered)
+        return cls(rows, start, *unweighted(rows, max_rows), complete, unordered)
 
 
 def by_arm(arm: Array, x: Array, n_arms: int) -> np.ndarray:
     """Sum (replicates, rows) over each arm's rows: (replicates, arms)."""
     return np.array([np.bincount(arm, each, n_arms) for each in x])
+
+
+def ratio(total: Array, count: Array) -> np.ndarray:
+    """Divide, with 0 where the divisor is 0, as for an arm without rows."""
+    return total / np.where(count > 0, count, np.inf)

@@ -17,9 +17,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from bayesbandit.diagnostics import predictive, summary, text
 from bayesbandit.diagnostics.averaging import values_over
 from bayesbandit.diagnostics.history import replay
-from bayesbandit.diagnostics.misfit import MAX_REWARD
 from bayesbandit.diagnostics.observations import Observations, by_arm
 from bayesbandit.diagnostics.population import Population
+from bayesbandit.diagnostics.residuals import MAX_REWARD
 from bayesbandit.inference.values import Values
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.model.rows import Rows

@@ -13,7 +13,7 @@ from bayesbandit.inference.posterior import LivePosterior
 from bayesbandit.model.model import Latents, Model
 from bayesbandit.model.rows import Rows
 from bayesbandit.model.sampling import can_draw_rewards, draw_rewards
-from bayesbandit.model.structure import LOG_LIKELIHOOD
+from bayesbandit.model.structure import LOG_LIKELIHOOD, MEAN, VALUE
 from bayesbandit.model.trace import BERNOULLI, BINOMIAL
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.compiling import call_on_host, compiled
@@ -23,6 +23,7 @@ from bayesbandit.tracing.graph import Key
 
 # Draws and rows are padded to multiples of these, so that a sampler is seldom compiled again.
 DRAWS_AT_ONCE, ROWS_AT_ONCE = 100, 512
+ROWS_IN_CACHE = 2**15  # a long log is run in parts of this size
 MAX_RATE = 1e18  # NumPy's Poisson sampler refuses more
 
 
@@ -32,8 +33,32 @@ def draw(posterior: LivePosterior, n: int, generator: np.random.Generator) -> La
 
 
 def log_likelihood(model: Model, latents: Latents, rows: Rows) -> Array:
-    """Return the log density of each row's reward: (draws, rows)."""
-    return _at_pairs(model, (LOG_LIKELIHOOD,), latents, rows)[0]
+    """Return the log density of each row's reward: (draws, rows).
+
+    That of a summary is the sum for all its rewards.
+    """
+    (density,) = _at_pairs(model, (LOG_LIKELIHOOD,), latents, rows.as_means())
+    if rows.sd is None:
+        return density
+    scatter = np.nan_to_num(rows.sd**2) * (rows.trials - 1)
+    return rows.totals(density) - scatter / noise(model, latents, rows) ** 2 / 2
+
+
+def noise(model: Model, latents: Latents, rows: Rows) -> Array:
+    """Return the sd of one reward under a Normal likelihood: (draws, rows)."""
+    return _at_pairs(model, (("likelihood", "scale"),), latents, rows.as_means())[0]
+
+
+def expected(model: Model, latents: Latents, rows: Rows) -> Array | None:
+    """Return the mean of each row's reward, (draws, rows), or None if the likelihood has none."""
+    structure = model.structure
+    output = VALUE if structure.value_site is None else MEAN
+    if output not in structure.graph.outputs:
+        return None
+    (mean,) = _at_pairs(model, (output,), latents, rows.as_means())
+    if not np.isfinite(mean).all():
+        return None
+    return mean * rows.trials if structure.counts_successes else mean
 
 
 def replicate(
@@ -41,15 +66,20 @@ def replicate(
 ) -> Array | None:
     """Draw a new reward for each row, (draws, rows), or None if the likelihood has no sampler.
 
-    Under a Bernoulli likelihood without `trials` it is the successes in the row's trials.
+    Under a Bernoulli likelihood without `trials` it is the successes in the row's trials, and for a
+    summary it is the mean.
     """
     structure, key = model.structure, NumpyRandom(generator).key_data()[0]
     kind, outputs = structure.likelihood.kind, structure.outputs("likelihood")
-    if kind not in (dist.Poisson, *BERNOULLI, *BINOMIAL):
+    if kind not in (dist.Normal, dist.Poisson, *BERNOULLI, *BINOMIAL):
         return _sampled(model, latents, rows, key) if can_draw_rewards(model) else None
-    # NumPy draws counts: JAX's samplers take seconds to compile, and round large rates.
+    # NumPy draws these: JAX's samplers take seconds to compile, and round large rates.
     names = [name for _, name in cast(tuple[tuple[str, str], ...], outputs)]
-    found = dict(zip(names, _at_pairs(model, outputs, latents, rows), strict=True))
+    found = dict(zip(names, _at_pairs(model, outputs, latents, rows.as_means()), strict=True))
+    if kind is dist.Normal:
+        error = generator.standard_normal(found["loc"].shape) / np.sqrt(rows.totals(1.0))
+        with np.errstate(all="ignore"):  # a vague prior may give infinities
+            return found["loc"] + found["scale"] * error
     if kind is dist.Poisson:
         return generator.poisson(np.fmin(found["rate"], MAX_RATE)) * 1.0
     chance = found["probs"] if "probs" in found else expit(found["logits"])
@@ -69,11 +99,14 @@ def _chunks(latents: Latents) -> Iterator[Latents]:
 
 def _at_pairs(model: Model, outputs: tuple[Key, ...], latents: Latents, rows: Rows) -> list[Array]:
     """Return some outputs as arrays (draws, rows)."""
-    results = []
-    for chunk in _chunks(latents):
-        shape = len(rows.arm), next(iter(chunk.values())).shape[-1]
-        results.append([np.broadcast_to(x, shape).T for x in model.at_rows(outputs, chunk, rows)])
-    return [np.vstack(parts) for parts in zip(*results, strict=True)]
+    n_rows, draws = len(rows.arm), next(iter(latents.values())).shape[-1]
+    results = [np.empty((draws, n_rows)) for _ in outputs]
+    for first in range(0, n_rows, ROWS_IN_CACHE):
+        some = slice(first, first + ROWS_IN_CACHE)
+        for i, chunk in enumerate(_chunks(latents)):
+            for result, x in zip(results, model.at_rows(outputs, chunk, rows[some]), strict=True):
+                result[i * DRAWS_AT_ONCE : (i + 1) * DRAWS_AT_ONCE, some] = x.T
+    return results
 
 
 def _sampled(model: Model, latents: Latents, rows: Rows, key: Array) -> Array:

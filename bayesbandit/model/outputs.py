@@ -16,6 +16,7 @@ from bayesbandit.model.structure import (
     BOUNDS,
     LOG_FACTORS,
     LOG_LIKELIHOOD,
+    MEAN,
     VALUE,
     Likelihood,
     Prior,
@@ -58,6 +59,9 @@ def row_outputs(trace: Trace, inputs: Mapping[Key, jax.Array]) -> Outputs:
     fn, name = trace.likelihood, trace.observed["name"]
     outputs: Outputs = {VALUE: trace.value, LOG_LIKELIHOOD: trace.log_likelihood(inputs[OUTCOME])}
     outputs |= zip(BOUNDS, _bounds(fn.support), strict=True)
+    if trace.value_sites:
+        with suppress(NotImplementedError):
+            outputs[MEAN] = trace.mean
     if "sample" in vars(type(fn)) and not type(fn).__module__.startswith("numpyro."):
         # A distribution of the user's own cannot be rebuilt later, so its sampler is traced.
         with suppress(NotImplementedError):

@@ -124,6 +124,10 @@ class Rows(Record):
         """Say for each row whether its reward is the mean of `trials` rewards."""
         return np.zeros(len(self.arm), bool) if self.sd is None else ~np.isnan(self.sd)
 
+    def totals(self, x: Numeric) -> Array:
+        """Turn something like the rewards, (..., rows), into sums where rows are summaries."""
+        return np.asarray(x) if self.sd is None else x * np.where(self.is_summary, self.trials, 1)
+
     def as_means(self) -> Self:
         """Turn each summary into its mean, repeated: all that a sum of rewards needs."""
         if self.sd is None:

@@ -22,6 +22,7 @@ from bayesbandit.tracing.indices import index_sources, out_of_range
 from bayesbandit.tracing.running import Runner
 
 LOG_LIKELIHOOD, LOG_FACTORS, VALUE = ("log_likelihood",), ("log_factors",), ("value",)
+MEAN = ("mean",)  # the likelihood's, where it has one and the value is a site
 BOUNDS = tuple(("bound", end) for end in ("lower", "upper", "has lower", "has upper"))
 """With ("likelihood", parameter), ("prior", site, parameter) and others, the outputs of a graph."""
 

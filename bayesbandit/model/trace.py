@@ -184,6 +184,11 @@ class Trace:
         """The site named "value", or else the likelihood's mean: a scalar or (rows,)."""
         if self.value_sites:
             return jnp.asarray(self.sites[self.value_sites[0]]["value"], float)
+        return self.mean
+
+    @property
+    def mean(self) -> jax.Array:
+        """The likelihood's mean. It raises NotImplementedError if there is none."""
         bare = self.likelihood
         while type(bare) is dist.MaskedDistribution:
             bare = unwrap(bare.base_dist)

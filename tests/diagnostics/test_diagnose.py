@@ -1,45 +1,17 @@
 """Planted faults are named, and sound bandits are left in peace."""
 
 import copy
-from functools import cache
 
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 import pytest
+from planted import fresh, notes, problems, problems_of, taught
 from scipy import stats
 
 import bayesbandit as bb
 from bayesbandit.diagnostics.conflict import surprise
-
-MODELS = {
-    "clicks": (bb.models.beta_bernoulli, {}),
-    "gaussian": (bb.models.gaussian, {"mean": 0, "scale": 3}),
-    "known": (bb.models.gaussian_known_sigma, {"mean": 0, "sd": 1, "sigma": 1}),
-    "firm": (bb.models.gaussian_known_sigma, {"mean": 0, "sd": 0.1, "sigma": 1}),
-    "counts": (bb.models.gamma_poisson, {"shape": 2, "rate": 0.5}),
-}
-
-
-@cache
-def fresh(name, arms, decay):
-    model, prior = MODELS[name]
-    return bb.Bandit(arms, model, prior=prior, decay=decay, seed=0)
-
-
-def taught(name, arm, reward, arms=3, decay=None, **more):
-    bandit = copy.copy(fresh(name, arms, decay))
-    bandit.update(arm, reward, **more)
-    return bandit
-
-
-def problems(bandit, **options):
-    return {problem.check: problem for problem in bandit.diagnose(**options).problems}
-
-
-def notes(bandit):
-    return {finding.check: finding for finding in bandit.diagnose().findings if not finding.problem}
 
 
 @pytest.fixture
@@ -95,6 +67,92 @@ def test_heavy_tails_an_outlier_and_too_little_spread(rng):
     assert list(problems(taught("known", arm, 0.3 * normal))) == ["underdispersion"]
     normal[500] = 15
     assert "reward of 15" in problems(taught("known", arm, normal))["tails"].message
+
+
+@pytest.mark.parametrize("model", ["gaussian", "known", "counts", "linear"])
+def test_an_outlier_is_found_in_any_row_of_a_long_log(rng, model):
+    arm, reward = rng.integers(2, size=100_000), rng.normal(size=100_000)
+    log = {"arm": arm, "reward": rng.poisson(5, 100_000) if model == "counts" else reward}
+    if model == "linear":  # the outlier is within the range of the other rewards
+        log["context"] = rng.normal(size=(100_000, 1)) * 30
+        log["context"][777] = 0
+        log["reward"] += log["context"][:, 0]
+    assert not problems_of(model, **log)
+    log["reward"][777] = 40
+    (found,) = problems_of(model, **log).values()
+    assert found.arms == (arm[777],)
+    assert "reward of 40," in found.message
+
+
+def test_an_outlier_that_widens_sigma_is_not_called_underdispersion(rng):
+    reward = rng.normal(size=40_000)
+    reward[123] = 1000
+    assert list(problems_of("gaussian", arm=np.arange(40_000) % 2, reward=reward)) == ["tails"]
+
+
+def test_two_humps_with_the_right_mean_and_variance(rng):
+    arm, humps = np.arange(900) % 3, rng.choice([-0.95, 0.95], 900) + rng.normal(0, 0.31, 900)
+    for model in "known", "gaussian":
+        assert list(problems(taught(model, arm, humps))) == ["shape"]
+    reward = np.where(arm == 1, humps, rng.normal(size=900))
+    assert problems(taught("known", arm, reward))["shape"].arms == (1,)
+
+
+def test_counts_with_the_right_mean_and_variance_in_another_shape(rng):
+    reward = rng.choice([12, 20], 600)  # both are 16
+    assert list(problems(taught("counts", 0, reward))) == ["shape"]
+
+
+def test_a_regression_with_few_rows_for_its_weights_is_not_underdispersed(rng):
+    context = rng.normal(size=(45, 40))
+    reward = rng.normal(context @ rng.normal(size=40))
+    assert not problems_of("linear", arm=0, reward=reward, context=context)
+
+
+def summarised(rng, days=40, day_sd=0.0, sigma=1.0):
+    """Return the rows of two arms that give each day's mean, count and sd."""
+    sizes = rng.integers(2, 400, 2 * days)
+    rewards = [rng.normal(0.5 + rng.normal(0, day_sd), sigma, n) for n in sizes]
+    means, sds = np.transpose([(x.mean(), x.std(ddof=1)) for x in rewards])
+    return {"arm": np.arange(2 * days) % 2, "reward": means, "trials": sizes, "sd": sds}
+
+
+@pytest.mark.parametrize("model", ["gaussian", "known"])
+def test_sound_summaries(rng, model):
+    for days in 1, 7, 40:
+        assert not problems_of(model, **summarised(rng, days))
+    log = summarised(rng)
+    log["trials"] = np.arange(100, 180)  # traffic that grows
+    log["reward"] = rng.normal(0.5, log["trials"] ** -0.5)
+    bandit = taught(model, arms=2, **log)
+    bandit.update(0, rng.normal(0.5, 1, 50))
+    assert not bandit.diagnose().findings
+
+
+def test_faults_in_summaries(rng):
+    found = problems_of("gaussian", **summarised(rng, day_sd=0.3))
+    assert found["overdispersion"].bears_on_ranking
+    assert "drift" not in found
+    (found,) = problems_of("known", **summarised(rng, 1, sigma=2)).values()
+    assert (found.check, found.bears_on_ranking) == ("overdispersion", True)
+    assert float(found.message.split("rows is ")[1].split()[0]) == pytest.approx(4, rel=0.25)
+    log = summarised(rng)
+    log["reward"][40:] += 0.15
+    assert "drift" in problems_of("gaussian", **log)
+    log = summarised(rng)
+    log["reward"][5], log["trials"][5] = 1.75, 300
+    assert "reward of 1.75," in problems_of("gaussian", **log)["tails"].message
+
+
+def test_summaries_in_arviz(rng):
+    rewards = rng.normal(size=(2, 30))
+    bandit = taught("known", [0, 1], rewards.mean(1), 2, trials=30, sd=rewards.std(1, ddof=1))
+    tree = bandit.to_arviz()
+    mu = tree.posterior["mu"].values[0]
+    exact = stats.norm.logpdf(rewards, mu[..., None]).sum(-1)
+    assert tree.log_likelihood["reward"].values[0] == pytest.approx(exact)
+    error = tree.posterior_predictive["reward"].values[0] - mu
+    assert error.std() == pytest.approx(30**-0.5, rel=0.05)
 
 
 @pytest.mark.parametrize(
