@@ -16,7 +16,7 @@ from bayesbandit.numerics.random import NumpyRandom
 
 MAX_DRAWS, MIN_DRAWS, BUDGET = 2000, 200, 4_000_000  # of the prior, and numbers in all of them
 POSTERIOR_DRAWS = 100  # a median to within an eighth of the posterior's sd
-REPLICATES = 500
+REPLICATES, MAX_ROWS = 500, 1000  # of about so many rows of each arm
 MIN_REWARDS = 5  # the mean of fewer says more of the likelihood's tails than of the prior
 TAIL, MIN_IN_TAIL = 0.025, 20  # the draws from which a tail is extended
 MIN_TAIL_INDEX = 0.15  # the Pareto index that a normal distribution shows there
@@ -97,18 +97,19 @@ def _comparisons(
     prior = predictive.draw(snapshot.posterior.prior(), n, generator)
 
     # A prior too firm for the posterior to leave shows only in the rewards.
+    rows = rows[generator.random(len(rows.arm)) * np.bincount(rows.arm)[rows.arm] < MAX_ROWS]
     arms, arm = np.unique(rows.arm, return_inverse=True)
     counts = np.bincount(arm, rows.trials)
     if (enough := counts >= MIN_REWARDS).any():
         some = {name: x[..., :REPLICATES] for name, x in prior.items()}
         if (replicates := predictive.replicate(model, some, rows, generator)) is not None:
-            sums = by_arm(arm, rows.totals(replicates), len(arms))
+            sums = by_arm(arm, predictive.totals(model, rows, replicates), len(arms))
             if snapshot.support.integer:  # ties would pass for the end of the distribution
                 jittered = sums + generator.uniform(-0.5, 0.5, sums.shape)
                 sums = np.where(sums == sums.min(0), sums, jittered)
             means, observed = (
                 (sums / counts)[:, enough],
-                (np.bincount(arm, rows.totals(rows.reward)) / counts)[enough],
+                (np.bincount(arm, predictive.totals(model, rows, rows.reward)) / counts)[enough],
             )
             yield REWARD_LEVEL, ["the mean reward"] * len(observed), arms[enough], means, observed
 

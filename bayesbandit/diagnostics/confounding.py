@@ -19,7 +19,7 @@ BY_CHANCE, BY_SEARCH = 2.5, 3.5
 def confounds(ranking: Ranking, residuals: Residuals, first_later: int) -> bool:
     """Say whether the ranking differs within periods, or in the rows from `first_later` on."""
     rows, counts, n = residuals.rows, residuals.counts, len(residuals.values)
-    means = ratio(residuals.sums(rows.totals(rows.reward)), counts)
+    means = ratio(residuals.sums(residuals.rewards), counts)
     reward = residuals.centred + means[rows.arm] * rows.trials  # without the context's part
     later = np.arange(n) >= first_later
     periods = np.clip(n // (ROWS_PER_ARM * np.count_nonzero(counts)), 1, MAX_PERIODS)

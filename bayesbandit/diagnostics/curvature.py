@@ -23,7 +23,11 @@ BY_CHANCE = 3.0  # standard errors by which an arm's contexts may differ from al
 
 # What the model misses, and the remedy.
 WORDS = {
-    "feature": ("a feature", "Give the feature a weight in the model, for each arm."),
+    "slope": (
+        "a slope",
+        "Give the feature a weight for each arm. If it has one, the prior is too narrow for its "
+        "units: standardise it with features=, or widen that prior, as weight_scale does.",
+    ),
     "curvature": ("a curve", "Add the feature's square to the context, or cut it into categories."),
     "interaction": ("an interaction", "Add the product of the two features to the context."),
 }
@@ -70,7 +74,7 @@ def check(snapshot: Snapshot, sample: Replicates, ranking: Ranking) -> Iterator[
     )
     shift = np.zeros(len(snapshot.arms.labels))
     for i in worst:
-        design = context if terms[best[i]].check != "feature" else context[:0]
+        design = context if terms[best[i]].check != "slope" else context[:0]
         shift[arms[i]] = _bias(residual[0], table[best[i]], design, trials, own[i])
     bears = not ranking.by_mean or bool(shift.any() and ranking.moved_by(shift))
     yield Finding(term.check, message, remedy, labels, bears_on_ranking=bears)
@@ -84,7 +88,7 @@ def _terms(context: Array, expected: Array) -> list[Term]:
     influence = abs(context @ (expected - expected.mean()))
     paired = sorted(sorted(varying, key=lambda i: -influence[i])[:MAX_PAIRED])
     return [
-        *(Term("feature", (i,)) for i in varying),
+        *(Term("slope", (i,)) for i in varying),
         *(Term("curvature", (i,)) for i in numeric),
         # Indicators of one category are never 1 together.
         *(

@@ -32,12 +32,13 @@ class Change(NamedTuple):
 
 
 class Series(NamedTuple):
-    """Cells in order of time: each one's arm, totals, and the position after its last row."""
+    """Cells in order of time: each one's arm, totals, relative variance and last row's end."""
 
     arm: Array
     reward: Array
     residual: Array
     trials: Array
+    variance: Array
     end: Array
 
 
@@ -45,9 +46,9 @@ def finding(message: str, arms: tuple[str | int, ...], rows: str, bears: bool) -
     """Word a finding, given the `rows` that came after the change."""
     others = f" There is also a change in {text.listed(arms[1:])}." if arms[1:] else ""
     remedy = (
-        f"Analyse only {rows}: update a new bandit from them. If the cause is known, such as the "
-        "weekday, add it to the context. A bandit that goes on learning can follow changes with "
-        "decay=, such as 0.999, or a lower one. It forgets between calls of update, not in one."
+        f"Analyse only {rows}, as a log of their own or in a new bandit. If the cause is known, "
+        "such as the weekday, add it to the context. A bandit that goes on learning can follow "
+        "changes with decay=, such as 0.999 or lower, which forgets only between calls of update."
     )
     message = f"The rewards drift over time: {message}{others}"
     return Finding("drift", message, remedy, arms, bears_on_ranking=bears)
@@ -62,7 +63,7 @@ def change_point(
     counts = np.bincount(arm, rows.trials)
     centred = rows.residual - (np.bincount(arm, rows.residual) / counts)[arm] * rows.trials
     orders = np.empty((1 + PERMUTATIONS, len(arm)))
-    orders[0] = centred / np.sqrt(rows.trials)
+    orders[0] = centred / np.sqrt(rows.variance)
     scores, cuts = np.zeros((1 + PERMUTATIONS, len(arms) + 1)), {}
     own = np.split(np.argsort(arm, kind="stable"), np.cumsum(np.bincount(arm))[:-1])
     for i, index in enumerate(own):
@@ -75,7 +76,7 @@ def change_point(
     # all arms together rise. A shift that is common to the arms moves both the same way.
     bridge = _bridge(orders)
     raw = rows.reward - rows.reward.sum() / counts.sum() * rows.trials
-    overall = _bridge((raw / np.sqrt(rows.trials))[None])[0]
+    overall = _bridge((raw / np.sqrt(rows.variance))[None])[0]
     common = np.minimum(abs(bridge[0]), abs(overall)) * (bridge[0] * overall > 0)
     scores[1:, -1], scores[0, -1] = abs(bridge[1:]).max(1), common.max()
 
@@ -109,18 +110,18 @@ def _bridge(x: np.ndarray) -> np.ndarray:
 def _series(residuals: Residuals) -> Series:
     """Make each row a cell. A long log is summed for each arm over equal stretches of rows."""
     rows = residuals.rows[residuals.start :]
-    values = residuals.values[residuals.start :]
-    totals = rows.totals(rows.reward) * rows.weight, values * rows.weight, rows.count
+    totals = [x[residuals.start :] * rows.weight for x in (residuals.rewards, residuals.values)]
+    totals += [rows.count, rows.trials**residuals.growth * rows.weight]  # type: ignore[list-item]
     if (n := len(rows.arm)) <= MAX_CHECKED:
-        return Series(rows.arm, *totals, np.arange(1, n + 1))
+        return Series._make([rows.arm, *totals, np.arange(1, n + 1)])
     sizes = np.bincount(rows.arm)
     # The busiest arms, as many as fit.
     arms = np.argsort(-sizes)[: min(np.count_nonzero(sizes), MAX_CHECKED // MIN_TIME_BINS)]
     place, bins = np.full(len(sizes), len(arms)), MAX_CHECKED // len(arms)
     place[arms] = np.arange(len(arms))
     cell = np.arange(n) * bins // n * (len(arms) + 1) + place[rows.arm]
-    reward, residual, trials = (np.bincount(cell, x) for x in totals)
-    time_bin, column = np.divmod(np.arange(len(trials)), len(arms) + 1)
-    kept = (trials > 0) & (column < len(arms))
+    totals = [np.bincount(cell, x) for x in totals]
+    time_bin, column = np.divmod(np.arange(len(totals[0])), len(arms) + 1)
+    kept = (totals[-1] > 0) & (column < len(arms))
     end = -(-(time_bin[kept] + 1) * n // bins)
-    return Series(arms[column[kept]], reward[kept], residual[kept], trials[kept], end)
+    return Series._make([arms[column[kept]], *(x[kept] for x in totals), end])

@@ -28,7 +28,7 @@ OWN_MEAN = (
 
 def check(snapshot: Snapshot, residuals: Residuals) -> Iterator[Finding]:
     """Compare each arm's sum of residuals with its standard error."""
-    model, counts, rows = snapshot.require_model(), residuals.counts, residuals.rows
+    model, counts = snapshot.require_model(), residuals.counts
     sums = residuals.gaps * counts
     variance = (residuals.errors * counts) ** 2 + residuals.doubt
     if model.support.integer:  # a few rare events are far from Normal
@@ -39,7 +39,7 @@ def check(snapshot: Snapshot, residuals: Residuals) -> Iterator[Finding]:
     if not (worst := [arm for arm in np.argsort(-z) if z[arm] > limit]):
         return
     arm, labels = worst[0], tuple(snapshot.arms.labels[arm] for arm in worst)
-    mean = residuals.sums(rows.totals(rows.reward))[arm] / counts[arm]
+    mean = residuals.sums(residuals.rewards)[arm] / counts[arm]
     seen, expected = text.numbers(mean, mean - residuals.gaps[arm])
     if snapshot.posterior.count[arm, 0] - counts[arm] >= MIN_OBSERVATIONS:
         message = (

@@ -6,15 +6,14 @@ from typing import cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
-from scipy.special import expit
 
+from bayesbandit.diagnostics.samplers import SAMPLERS
 from bayesbandit.inference.posterior import LivePosterior
 from bayesbandit.model.model import Latents, Model
 from bayesbandit.model.rows import Rows
 from bayesbandit.model.sampling import can_draw_rewards, draw_rewards
+from bayesbandit.model.source import TRIALS
 from bayesbandit.model.structure import LOG_LIKELIHOOD, MEAN, VALUE
-from bayesbandit.model.trace import BERNOULLI, BINOMIAL
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.compiling import call_on_host, compiled
 from bayesbandit.numerics.jax_random import as_key
@@ -24,7 +23,6 @@ from bayesbandit.tracing.graph import Key
 # Draws and rows are padded to multiples of these, so that a sampler is seldom compiled again.
 DRAWS_AT_ONCE, ROWS_AT_ONCE = 100, 512
 ROWS_IN_CACHE = 2**15  # a long log is run in parts of this size
-MAX_RATE = 1e18  # NumPy's Poisson sampler refuses more
 
 
 def draw(posterior: LivePosterior, n: int, generator: np.random.Generator) -> Latents:
@@ -51,14 +49,28 @@ def noise(model: Model, latents: Latents, rows: Rows) -> Array:
 
 def expected(model: Model, latents: Latents, rows: Rows) -> Array | None:
     """Return the mean of each row's reward, (draws, rows), or None if the likelihood has none."""
-    structure = model.structure
-    output = VALUE if structure.value_site is None else MEAN
-    if output not in structure.graph.outputs:
+    structure, output = model.structure, _mean(model)
+    if output is None:
         return None
     (mean,) = _at_pairs(model, (output,), latents, rows.as_means())
     if not np.isfinite(mean).all():
         return None
     return mean * rows.trials if structure.counts_successes else mean
+
+
+def totals(model: Model | None, rows: Rows, x: Array) -> Array:
+    """Turn something like the rewards, (..., rows), into sums over each row's trials.
+
+    It is a mean in a summary, and under a model whose mean does not grow with the trials.
+    """
+    if model is None or "trials" not in model.structure.takes or (mean := _mean(model)) is None:
+        return rows.totals(x)
+    return rows.totals(x) if TRIALS in model.structure.graph.uses(mean) else x * rows.trials
+
+
+def _mean(model: Model) -> Key | None:
+    output = VALUE if model.structure.value_site is None else MEAN
+    return output if output in model.structure.graph.outputs else None
 
 
 def replicate(
@@ -71,22 +83,16 @@ def replicate(
     """
     structure, key = model.structure, NumpyRandom(generator).key_data()[0]
     kind, outputs = structure.likelihood.kind, structure.outputs("likelihood")
-    if kind not in (dist.Normal, dist.Poisson, *BERNOULLI, *BINOMIAL):
+    if (sampler := SAMPLERS.get(kind)) is None:
         return _sampled(model, latents, rows, key) if can_draw_rewards(model) else None
-    # NumPy draws these: JAX's samplers take seconds to compile, and round large rates.
     names = [name for _, name in cast(tuple[tuple[str, str], ...], outputs)]
     found = dict(zip(names, _at_pairs(model, outputs, latents, rows.as_means()), strict=True))
-    if kind is dist.Normal:
-        error = generator.standard_normal(found["loc"].shape) / np.sqrt(rows.totals(1.0))
-        with np.errstate(all="ignore"):  # a vague prior may give infinities
-            return found["loc"] + found["scale"] * error
-    if kind is dist.Poisson:
-        return generator.poisson(np.fmin(found["rate"], MAX_RATE)) * 1.0
-    chance = found["probs"] if "probs" in found else expit(found["logits"])
-    tries = found.get("total_count", rows.trials if structure.counts_successes else 1)
-    return (
-        generator.binomial(np.asarray(tries).astype(np.int64), np.fmax(np.fmin(chance, 1), 0)) * 1.0
-    )
+    if structure.counts_successes:
+        found["total_count"] = np.asarray(rows.trials)
+    if rows.sd is not None:
+        found["scale"] = found["scale"] / np.sqrt(rows.totals(1.0))
+    with np.errstate(all="ignore"):  # a vague prior may give infinities
+        return np.asarray(sampler(generator, **found), float)
 
 
 def _chunks(latents: Latents) -> Iterator[Latents]:

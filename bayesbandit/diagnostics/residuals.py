@@ -5,7 +5,7 @@ replicate, however many latents were fitted to them (Johnson, 2007). Each reward
 total, also where the row gave a mean.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -23,6 +23,7 @@ REPLICATES = 300
 # such as squares of a Normal, chance does so once in 1,400 checks.
 MARGIN = 1.3
 MEAN_DRAWS = 100  # an arm's posterior mean to within a tenth of its sd
+MIN_LEVERAGE = 1.0  # rows whose log trials have a lower sum of squares are of about one size
 MAX_REWARD = 1e100  # keeps squares and cubes finite
 
 
@@ -45,7 +46,7 @@ class Replicates:
         same = {name: np.repeat(x, REPLICATES, -1) for name, x in latents.items()}
         if (drawn := predictive.replicate(model, same, rows, generator)) is None:
             return None
-        return cls(rows, bounded(rows.totals(np.vstack([rows.reward, drawn]))))
+        return cls(rows, bounded(predictive.totals(model, rows, np.vstack([rows.reward, drawn]))))
 
     def __getitem__(self, index: Array) -> Self:
         return type(self)(self.rows[index], self.rewards[:, index])
@@ -64,8 +65,10 @@ class Residuals:
     ----------
     rows, start
         The rows, and the position from which their order is time.
-    values
-        (rows,)
+    rewards, values
+        Each row's total, and its residual.
+    growth
+        The power of a row's trials with which its variance grows.
     noise, doubt
         The variance of an arm's sum of residuals that comes from the likelihood, and from the
         posterior.
@@ -73,7 +76,9 @@ class Residuals:
 
     rows: Rows
     start: int
+    rewards: np.ndarray
     values: np.ndarray
+    growth: float
     noise: np.ndarray
     doubt: np.ndarray
 
@@ -81,8 +86,9 @@ class Residuals:
     def about_means(cls, snapshot: Snapshot, observations: Observations) -> Self:
         """Expect each arm's own mean reward, which needs no model."""
         rows, none = observations.rows, np.zeros(len(snapshot.arms.labels))
-        raw = cls(rows, observations.start, bounded(rows.totals(rows.reward)), none, none)
-        return cls(rows, observations.start, raw.centred, none, none)
+        rewards = bounded(predictive.totals(snapshot.model, rows, rows.reward))
+        raw = cls(rows, observations.start, rewards, rewards, 1.0, none, none)
+        return replace(raw, values=raw.centred)
 
     @classmethod
     def of(
@@ -102,21 +108,23 @@ class Residuals:
         counts = np.bincount(rows.arm, rows.count, n_arms)
         sampled = np.bincount(sample.arm, sample.trials, n_arms)
         variances = np.zeros(len(index)) if replicates is None else replicates.rewards[1:].var(0)
-        noise = np.bincount(sample.arm, variances, n_arms)
+        noise, growth = np.bincount(sample.arm, variances, n_arms), _growth(sample, variances)
         draws = predictive.draw(snapshot.posterior, MEAN_DRAWS, generator)
         means = predictive.expected(model, draws, sample)
         if means is None or (expected := predictive.expected(model, latents, rows)) is None:
             if replicates is None:
                 return None
-            values = replicates.rewards[0] - replicates.rewards[1:].mean(0)
-            return cls(
-                sample, int(index.searchsorted(observations.start)), values, noise, 0 * noise
-            )
-        gaps = bounded(sample.totals(means - expected[0, index]))
+            start, (rewards, *drawn) = index.searchsorted(observations.start), replicates.rewards
+            values = rewards - np.mean(drawn, axis=0)
+            return cls(sample, int(start), rewards, values, growth, noise, 0 * noise)
+        gaps = bounded(predictive.totals(model, sample, means - expected[0, index]))
         levels = ratio(by_arm(sample.arm, gaps, n_arms), sampled)
-        values = rows.totals(rows.reward - expected[0]) - levels.mean(0)[rows.arm] * rows.trials
+        rewards, fitted = (
+            bounded(predictive.totals(model, rows, x)) for x in (rows.reward, *expected)
+        )
+        values = rewards - fitted - levels.mean(0)[rows.arm] * rows.trials
         noise, doubt = ratio(noise, sampled) * counts, levels.var(0) * counts**2
-        return cls(rows, observations.start, bounded(values), noise, doubt)
+        return cls(rows, observations.start, rewards, values, growth, noise, doubt)
 
     def sums(self, x: Array | float) -> np.ndarray:
         """Add up something of each row, with the row's weight, for each arm."""
@@ -144,3 +152,14 @@ class Residuals:
     def errors(self) -> np.ndarray:
         """The standard error of each arm's mean reward: the model's, or the rows' if larger."""
         return ratio(np.sqrt(np.maximum(self.noise, self.squares)), self.counts)
+
+
+def _growth(rows: Rows, variances: Array) -> float:
+    """Regress the logarithm of the rows' variances on that of their trials, within arms."""
+    arm, varies = rows.arm[variances > 0], variances > 0
+    x = np.log(np.asarray(rows.trials)[varies])
+    x -= ratio(np.bincount(arm, x), np.bincount(arm))[arm]
+    if x @ x < MIN_LEVERAGE:
+        return 1.0
+    # It is 1 for independent trials, and 2 if a row's trials move as one.
+    return float(np.clip(x @ np.log(variances[varies]) / (x @ x), 1, 2))

@@ -89,7 +89,7 @@ class RewardChecks:
                 self.ranking, residuals, change.first_later
             )
             later = 1 - change.first_later / len(residuals.values)
-            rows = f"the rows since the change, about the last {later:.0%} of those checked"
+            rows = f"the recent rows, about the last {later:.0%}"
             self.findings.append(drift.finding(change.message, change.arms, rows, bears))
 
     def _fit(self, latents: Latents, sample: Replicates, residuals: Residuals) -> None:

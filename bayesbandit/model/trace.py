@@ -54,7 +54,7 @@ def parameters(distribution: Distribution) -> dict[str, jax.Array]:
     held = {name: vars(bare).get(name) for name in bare.arg_constraints}
     if isinstance(bare, dist.Beta):
         held |= {"concentration1": bare.concentration1, "concentration0": bare.concentration0}
-    if isinstance(bare, dist.Gamma):
+    if isinstance(bare, dist.Gamma | dist.GammaPoisson):
         held |= {"concentration": bare.concentration, "rate": bare.rate}
     if type(bare) in HURDLES:
         held |= parameters(bare.base_dist)

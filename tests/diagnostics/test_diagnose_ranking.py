@@ -88,6 +88,17 @@ def test_drift_does_if_it_confounds_the_arms(rng, shares, early, late, bears):
     assert bearing("clicks", arm=arm, reward=reward) == {"drift": bears}
 
 
+def test_drift_confounds_means_of_trials_too(rng):
+    def means(trials, reward=None):
+        mu = numpyro.sample("mu", dist.Normal(0, 1))
+        numpyro.sample("reward", dist.Normal(mu, 3 / trials**0.5), obs=reward)
+
+    arm, trials = np.arange(200) // 100, np.arange(200) * 10 + 500
+    noise = rng.normal(0, 3 / trials**0.5)
+    assert not bearing(means, arm=arm, reward=0.5 + noise, trials=trials)
+    assert bearing(means, arm=arm, reward=np.linspace(0, 0.4, 200) + noise, trials=trials)["drift"]
+
+
 def test_a_trend_does_where_one_arm_followed_the_other(rng):
     reward = rng.normal(np.linspace(0, 1, 4000))
     assert bearing("gaussian", arm=np.arange(4000) // 2000, reward=reward) == {"drift": True}
