@@ -20,9 +20,9 @@ class Agent:
     """Pure `init`, `choose` and `update`, from `Bandit.agent`.
 
     An arm is a position in `Bandit.arms`. Shapes are checked at once. Compiled code cannot raise,
-    so an arm or an index that is out of range, like a fit that fails, sets
-    `state.posterior.failed`. Decisions have JAX's default precision, but a closed form always
-    learns in float64.
+    so an arm or an index that is out of range, a row that `logistic` refuses and a fit that fails
+    all set `state.posterior.failed`. Decisions have JAX's default precision, but a closed form
+    always learns in float64.
 
     Examples
     --------

@@ -20,7 +20,7 @@ from bayesbandit.diagnostics.prior_check import PriorCheck
 from bayesbandit.inference.average import Average
 from bayesbandit.inference.posterior import LivePosterior
 from bayesbandit.inference.route import Route
-from bayesbandit.live import deciding, ranking
+from bayesbandit.live import deciding, ranking, saturation
 from bayesbandit.live.arms import Arms, Label, Settings, as_label
 from bayesbandit.live.contexts import ContextLike, ContextSpec
 from bayesbandit.live.deciding import Among, Decision, Request
@@ -338,6 +338,7 @@ class Bandit:
         sd: ArrayLike | None,
     ) -> Stepper:
         head = self._head
+        saturation.check(head.base, context.columns)
         plain = trials is weight is sd is context.rows is None
         if plain and (row := plain_row(head.base, arm, reward, context.columns)):
             head.base.check_indices(context, [row.arm])
@@ -409,7 +410,7 @@ class Bandit:
         format_2.save(self._head, self._features, path)
 
     def agent(self, steps: int = 10_000) -> Agent:
-        """Return the bandit as pure functions.
+        """Return the bandit as pure functions. With `features`, they take `features.encode(row)`.
 
         Parameters
         ----------
@@ -418,6 +419,7 @@ class Bandit:
         """
         now = self._now
         start = now.state.compilable(now.model, checks_rows=True)
+        start = start.replace(context_limits=saturation.limits(now))
         return Agent(start, now.arms.n_offered, now.features.count, whole_number("steps", steps))
 
     def check_rewards(self, rewards: ArrayLike) -> None:
@@ -642,6 +644,12 @@ class Bandit:
         checked, features = self._features.read(context)
         return (self._now, checked) if self._fix_names(features) else self._read(context)
 
+    def _checked(self, context: ContextLike | None) -> Context:
+        """Check all of a log's context at once, without keeping its names."""
+        checked, features = self._features.read(context)
+        saturation.check(self._now._replace(features=features), checked.columns)
+        return checked
+
     def _request(
         self,
         context: ContextLike | None,
@@ -655,6 +663,7 @@ class Bandit:
             request.check_some_arm()
         arms = now.arms.candidates if request.candidates is None else request.candidates
         now.check_indices(checked, arms)
+        saturation.check(now, checked.columns)
         return now, request
 
     def _look(

@@ -16,6 +16,8 @@ from bayesbandit.numerics.arrays import Array, Numeric
 MEAN_STRENGTH = 0.1
 # The weakest whole InverseGamma shape that gives the values a finite mean and sd.
 VARIANCE_SHAPE = 2.0
+# Of a logit: the odds may be 50 times the guess, or a fiftieth of it.
+INTERCEPT_SD = 2.0
 
 
 def beta_bernoulli(reward: Array | None = None, a: float = 1.0, b: float = 1.0) -> None:
@@ -212,7 +214,8 @@ def logistic(
     """A logistic regression for each arm, for rewards of 0 or 1.
 
     intercept ~ N(logit(rate), 2²), weights ~ N(0, weight_scale²), and reward ~
-    Bernoulli(sigmoid(intercept + context · weights)).
+    Bernoulli(sigmoid(intercept + context · weights)). A bandit refuses a row whose logit has a
+    prior sd above 50, as raw ages or incomes give: standardise them with `features=`.
 
     Parameters
     ----------
@@ -224,7 +227,8 @@ def logistic(
         A number or (features,): the weights' prior sd. The default suits standardised and one-hot
         features.
     """
-    intercept = numpyro.sample("intercept", dist.Normal(jnp.log(rate) - jnp.log1p(-rate), 2.0))
+    logit = jnp.log(rate) - jnp.log1p(-rate)
+    intercept = numpyro.sample("intercept", dist.Normal(logit, INTERCEPT_SD))
     spread = weight_scale * jnp.ones(context.shape[1])
     weights = numpyro.sample("weights", dist.Normal(0.0, spread).to_event(1))
     numpyro.sample("reward", dist.Bernoulli(logits=intercept + context @ weights), obs=reward)

@@ -40,6 +40,8 @@ class State(Generic[P], Record):
         Which arms are on offer, (arms on offer,), or None for all.
     indexing
         In compiled code, the model if it takes an index from the context, which each row may break.
+    context_limits
+        In compiled code, the half-axes (features, 1) of an ellipsoid outside which a row fails.
     """
 
     posterior: P
@@ -50,6 +52,7 @@ class State(Generic[P], Record):
     floor: float | None = None
     offered: Array | None = None
     indexing: Model | None = None
+    context_limits: Array | None = None
 
     def view(
         self, rng: Random, context: Array | None, mask: Array | None, candidates: Array | None
@@ -153,6 +156,8 @@ class State(Generic[P], Record):
             by_lane = self.indexing.select(rows.arm)
             (out_of_range,) = by_lane.evaluate(index_fault, context=rows.context[..., None])
             bad |= out_of_range[:, 0]
+        if self.context_limits is not None and rows.context is not None:
+            bad |= ((rows.context / self.context_limits) ** 2).sum(0) > 1
         rows = rows.replace(weight=jnp.where(bad, 0, rows.weight).astype(rows.reward.dtype))
         return self.replace(posterior=self.posterior.replace(faults=faults | bad)), rows
 

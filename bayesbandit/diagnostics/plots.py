@@ -76,7 +76,9 @@ class Plots:
         order, p_best = self.ranking
         top, many = order[:MAX_LINES], len(order) > MAX_LINES
         forest, bars, heights = _forest(self._draws(self.posterior, top), self._names(top), many)
-        forest.set_xlabel("Value: median, 50% and 95% intervals")
+        rows = self.population.size if self.population else 1
+        averaged = f" averaged over {rows:,} rows" * (rows > 1)
+        forest.set_xlabel(f"Value{averaged}: median, 50% and 95% intervals")
         shown = bars.barh(heights, p_best[top], 0.6 * _pitch(heights), color="C0")
         bars.bar_label(shown, [_percent(p) for p in p_best[top]], padding=3)
         bars.set(xlabel="Chance of being best", xlim=(0, 1.3 * p_best.max()), xticks=[])

@@ -28,12 +28,14 @@ class Number:
     """A column that gives (cell - `centre`) / `spread`.
 
     If it has a `fill`, that stands for a missing cell, and a second feature says where it does.
+    If it is standardised, `reach` is how many sds from the centre the sample's farthest cell was.
     """
 
     name: str
     centre: float = 0.0
     spread: float = 1.0
     fill: float | None = None
+    reach: float = 0.0
 
     @classmethod
     def of(cls, name: str, cells: Cells, standardize: bool) -> Self:
@@ -45,7 +47,8 @@ class Number:
         # Scaling would give a rare flag a wide prior, which its few rows could not narrow.
         if not standardize or ((known == 0) | (known == 1)).all():
             return cls(name, fill=fill)
-        return cls(name, mean, (known.std().item() if low < high else abs(mean)) or 1.0, fill)
+        spread = (known.std().item() if low < high else abs(mean)) or 1.0
+        return cls(name, mean, spread, fill, max(high - mean, mean - low) / spread)
 
     @cached
     def names(self) -> tuple[str, ...]:
@@ -59,19 +62,21 @@ class Number:
             numbers = np.where(gaps, self.fill, numbers)
         out[:, 0] = (numbers - self.centre) / self.spread
 
-    def write_one(self, cell: object, out: np.ndarray, start: int, row: int = 0) -> None:
+    def write_one(self, cell: object, out: np.ndarray, start: int) -> None:
         """Encode one cell into zeros (features,), from `start` on."""
-        number = self._number(cell, row)
+        number = self._number(cell, 0)
         if self.fill is not None and math.isnan(number):
             number, out[start + 1] = self.fill, 1
         out[start] = (number - self.centre) / self.spread
 
     def _number(self, cell: object, row: int) -> float:
+        if (type(cell) is float or type(cell) is int) and abs(cell) <= LARGEST:
+            return float(cell)
         if _is_missing(cell):
             if self.fill is not None:
                 return math.nan
             fault = "missing. Fill it in, or make the features from a sample that has gaps there"
-        elif not isinstance(cell, NUMBER):
+        elif not isinstance(cell, NUMBER) or isinstance(cell, np.timedelta64):
             fault = f"{cell!r:.50}, and must be a number"
         elif abs(cell) <= LARGEST:  # type: ignore[operator]
             return float(cell)
@@ -85,9 +90,8 @@ class Number:
         if cells.dtype.kind in "biuf" or infer_dtype(cells) in NUMERIC:
             with contextlib.suppress(OverflowError):
                 numbers = np.where(pd.isna(cells), np.nan, cells).astype(float, copy=False)
-                if (
-                    ~(abs(numbers) > LARGEST) if self.fill is not None else abs(numbers) <= LARGEST
-                ).all():
+                gaps = np.isnan(numbers) & (self.fill is not None)
+                if (gaps | (abs(numbers) <= LARGEST)).all():
                     return numbers
         return np.array([self._number(cell, row) for row, cell in enumerate(cells.tolist())])
 
@@ -122,8 +126,13 @@ class Category:
     def write(self, cells: Cells, out: np.ndarray) -> None:
         """Encode a column into zeros (rows, features)."""
         if isinstance(cells, pd.Categorical) or infer_dtype(cells) in {"string", *NUMERIC}:
-            codes, distinct = pd.factorize(cells)
-            places = np.array([self._place(cell, 0) for cell in [*distinct, None]])[codes]
+            codes, distinct = pd.factorize(cells)  # a missing cell has the code -1
+            try:
+                places = np.array([self._place(x, i) for i, x in enumerate([*distinct, None])])[
+                    codes
+                ]
+            except RowError as error:
+                raise RowError(error.before, (codes == error.row).argmax(), error.after) from None
         else:
             places = np.array([self._place(cell, row) for row, cell in enumerate(cells)], int)
         rows = np.flatnonzero(places >= 0)
@@ -148,8 +157,15 @@ class Category:
 
     def _place(self, cell: object, row: int) -> int:
         """Return the place of a cell's category, or -1 if it is none of the known ones."""
-        place = self._places.get(self._text(cell, row), -1)
-        return self._places.get(cell, -1) if place < 0 and isinstance(cell, NUMBER) else place
+        places, text = self._places, self._text(cell, row)
+        if text in places:
+            return places[text]
+        if not (text and isinstance(cell, NUMBER)):
+            return places.get(text.strip(), -1)
+        if len(places) == len(self.categories):  # none spells a number, so this is no new one
+            after = f" is the number {text}, but must be text, such as {self.categories[-1]!r}."
+            raise RowError(f"The feature {self.name!r} in ", row, after)
+        return places.get(cell, -1)
 
     def _text(self, cell: object, row: int) -> str:
         if isinstance(cell, str):

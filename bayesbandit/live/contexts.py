@@ -14,7 +14,7 @@ from bayesbandit.numerics.settings import whole_number
 
 MAX_FEATURES = 4095  # with an intercept, as many weights as a regression may have
 
-ContextLike: TypeAlias = ArrayLike | RawRows
+ContextLike: TypeAlias = ArrayLike | RawRows | Context
 """One row of features or many, by position or by name."""
 
 

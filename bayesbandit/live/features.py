@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from bayesbandit.live.columns import Column, column_of
+from bayesbandit.live.columns import Column, Number, column_of
 from bayesbandit.live.frames import RawRows, cells_of
 from bayesbandit.numerics.records import cached
 
@@ -78,6 +78,13 @@ class Features:
             else:
                 column.write(cells[name], out[:, starts[i] : starts[i + 1]])
         return out
+
+    @cached
+    def _reach(self) -> np.ndarray:
+        """Each feature's farthest cell in the sample, in sds, or 0 if it is not standardised."""
+        reach = np.zeros(self._starts[-1])
+        reach[self._starts[:-1]] = [x.reach if isinstance(x, Number) else 0 for x in self.columns]
+        return reach
 
     @cached
     def _by_name(self) -> dict[str, Column]:

@@ -1,5 +1,6 @@
 """Raw rows in any of the forms that callers have, as cells by the name of their column."""
 
+import reprlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -25,7 +26,9 @@ def cells_of(
     """
     if isinstance(rows, Mapping | pd.Series):
         cells = {name: rows[key] for name, key in _keys(rows.keys(), names).items()}
-        many = {k: _column(x) for k, x in cells.items() if type(x) not in PLAIN and _is_column(x)}
+        if PLAIN.issuperset(map(type, cells.values())):
+            return cells, None
+        many = {name: _column(x) for name, x in cells.items() if _is_column(x)}
         if (n := common_length({name: len(x) for name, x in many.items()})) is None:
             return cells, None
         return {k: many[k] if k in many else _column([x] * n) for k, x in cells.items()}, n
@@ -35,10 +38,10 @@ def cells_of(
         return {name: _column([row.get(key) for row in rows]) for name, key in keys}, len(rows)
     frame: Any = nw.from_native(rows, eager_only=True, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
-        raise TypeError(
+        raise ValueError(
             "With features=, rows come by name: as a dict, a list of dicts, or a pandas or Polars "
-            f"DataFrame{f' with the columns {list(names)}' if names else ''}. This is a "
-            f"{type(rows).__name__} of something else. To pass numbers untouched, use n_features=."
+            f"DataFrame{f' with the columns {list(names)}' if names else ''}, and not as "
+            f"{reprlib.repr(rows)}. To pass numbers untouched, use n_features=."
         )
     keys = _keys(frame.columns, names).items()
     return {name: _column(frame.get_column(key).to_native()) for name, key in keys}, len(frame)
@@ -51,14 +54,15 @@ def _keys(keys: Iterable[Any], names: Collection[str] | None) -> dict[str, Any]:
         return found
     if lacking := [name for name in names if name not in found]:
         raise ValueError(
-            f"The context lacks {', '.join(map(repr, lacking))}: it has {list(found)}. "
+            f"The context lacks {', '.join(map(repr, lacking))}: it has {reprlib.repr([*found])}. "
             "Give every column, with None for a cell that is missing."
         )
     return {name: found[name] for name in names}
 
 
 def _is_column(given: object) -> bool:
-    return hasattr(given, "__len__") and not isinstance(given, str | bytes) and np.ndim(given) > 0  # type: ignore[arg-type]
+    sized = hasattr(given, "__len__") and not isinstance(given, str | bytes | Mapping)
+    return sized and getattr(given, "ndim", 1) > 0
 
 
 def _column(given: Any) -> np.ndarray | pd.Categorical:

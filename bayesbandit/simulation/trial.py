@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bayesbandit.errors import RowError
+from bayesbandit.live.inputs import Context
 from bayesbandit.model.model import Model
 from bayesbandit.numerics.compiling import jax_settings
 from bayesbandit.numerics.random import NumpyRandom
@@ -29,6 +31,9 @@ FLOAT32_SCALE = 1e9
 
 FLOAT32_GAP = 1e-5
 """float32 holds a gap of this share of the means to two digits."""
+
+STANDARD_SIZE = 2.0
+"""At most a quarter of any standardised numbers are larger, by Chebyshev's inequality."""
 
 
 @dataclass
@@ -82,6 +87,8 @@ class Trial:
                 f"The bandit {name!r} needs a context of {bandit.n_features} features, and the "
                 f"environment gives {features or 'none'}. Give them the same number."
             )
+        if bandit.n_features and self.contexts is not None:
+            _check_contexts(name, bandit, self.contexts)
         try:
             bandit.check_rewards(self.rewards)
         except ValueError as error:
@@ -132,3 +139,19 @@ def _shaped(env: Environment, method: str, x: ArrayLike, shape: str) -> np.ndarr
     if not np.isfinite(x).all():
         raise ValueError(f"{name} must give finite numbers, not {x[~np.isfinite(x)][0]}.")
     return x
+
+
+def _check_contexts(name: str, bandit: "Bandit", contexts: np.ndarray) -> None:
+    """An environment's numbers reach the model as they are, so they must already be encoded."""
+    advice = "An environment gives what the model sees: make it from features.encode(rows)."
+    if (features := bandit.features) is not None:
+        sizes = np.median(abs(contexts), axis=1)
+        if len(raw := np.flatnonzero((sizes > STANDARD_SIZE) & (features._reach > 0))):
+            raise ValueError(
+                f"The bandit {name!r} standardises {features.names[raw[0]]!r}, and the "
+                f"environment's is typically {sizes[raw[0]]:.3g}. {advice}"
+            )
+    try:
+        bandit._checked(Context(contexts, contexts.shape[1]))
+    except RowError as error:
+        raise ValueError(f"{error.naming('a row of the environment')} {advice}") from None
