@@ -19,14 +19,17 @@ from bayesbandit.model.model import Latents, Model
 from bayesbandit.model.source import CONTEXT
 from bayesbandit.model.structure import VALUE
 from bayesbandit.numerics.arrays import Array
-from bayesbandit.numerics.random import NumpyRandom
+from bayesbandit.numerics.random import TINY, NumpyRandom
 
 # Values in all arms, rows and draws of one report: a fraction of a second. Draws are cut first, to
 # a standard error of 0.008 in a chance, and then rows.
-BUDGET, MIN_DRAWS, MIN_ROWS = 20_000_000, 4000, 512
+BUDGET, MIN_DRAWS, MIN_ROWS = 20_000_000, 4000, 64
 # Draws that are averaged over every row, so that a sample of the rows can be made to match them.
-MIN_PILOTS, MAX_PILOTS, PILOT_BUDGET = 8, 64, 64_000_000
-RANK_TOLERANCE = 1e-8  # pilot draws that differ by less, relative to their size, are taken for one
+MIN_PILOTS, MAX_PILOTS, PILOT_BUDGET = 24, 96, 64_000_000
+# The sample's error in a draw, in posterior sds: this much widens an interval by 4%.
+MAX_ERROR = 0.3
+ENOUGH_ROWS = 50_000  # at which a sample stops growing: each arm then takes seconds
+ROUNDING = 1e-10  # values that differ by less, relative to their size, are taken for one
 CELLS, LATENTS = 2**16, 2**22  # values and latents that are held at a time
 
 
@@ -63,8 +66,9 @@ class Quadrature(NamedTuple):
         """Return the averaged values (arms, draws)."""
         total = np.zeros((model.n_arms, _count(latents)))
         with np.errstate(invalid="ignore", over="ignore"):
-            for arm, rows, values in _tables(model, latents, self.context):
-                total[arm] += self.weights[arm, rows] @ values
+            for arm, (one, own) in enumerate(_each_arm(model, latents)):
+                for rows, values in _tables(one, own, self.context):
+                    total[arm] += self.weights[arm, rows] @ values
         return total
 
 
@@ -98,41 +102,45 @@ def _rule(model: Model, rows: Population, pilots: Latents, draws: int) -> Quadra
     """Return all the rows, or past the budget a sample that gives the pilots' exact averages.
 
     A plain sample would not do: a long log pins its average down far more closely than a few
-    thousand of its rows could.
+    thousand of its rows could. The sample grows until it also suits pilots that it has not seen.
     """
     size = max(BUDGET // (draws * model.n_arms), MIN_ROWS)
-    if rows.size <= size:
-        return Quadrature(rows.context, np.broadcast_to(rows.share, (model.n_arms, rows.size)))
-    exact, doubt = _survey(model, rows, pilots)
-    taken, weights = _systematic_sample(rows.share, doubt, size)
-    context, calibrated = rows.context[:, taken], np.empty((model.n_arms, len(taken)))
-    for arm in range(model.n_arms):
-        own = slice(arm, arm + 1)
-        table = model.select(own).values_of_pairs(model.take(pilots, own), context)[0]
-        calibrated[arm] = _calibrated(weights, table, exact[arm])
-    return Quadrature(context, calibrated)
+    if size < rows.size:
+        exact, importance = _survey(model, rows, pilots)
+        split = _count(pilots) * 3 // 4
+        fitted, held_out = _some(pilots, slice(split)), _some(pilots, slice(split, None))
+    while size < rows.size:
+        taken, weights = _systematic_sample(rows.share, importance, size)
+        with np.errstate(all="ignore"):
+            rule = _calibrated(model, rows.context[:, taken], weights, fitted, exact[:, :split])
+            error = ((rule.apply(model, held_out) - exact[:, split:]) ** 2).mean(1) ** 0.5
+            too_far = error > MAX_ERROR * exact.std(1) + ROUNDING * abs(exact).max(1)
+        if size >= ENOUGH_ROWS or not too_far.any():
+            return rule
+        size *= 2
+    return Quadrature(rows.context, np.broadcast_to(rows.share, (model.n_arms, rows.size)))
 
 
 def _survey(model: Model, rows: Population, pilots: Latents) -> tuple[Array, Array]:
-    """Return the exact averages (arms, pilots), and each row's part in the doubt about them."""
-    exact, doubt = np.zeros((model.n_arms, _count(pilots))), np.zeros(rows.size)
-    spread = np.empty(rows.size)
+    """Return the exact averages (arms, pilots), and how much each row matters to them.
+
+    A row matters where its value is far from the average or in doubt, and above all if undefined.
+    """
+    exact, importance = np.zeros((model.n_arms, _count(pilots))), np.ones(rows.size)
+    level, doubt = np.empty((2, rows.size))
     with np.errstate(all="ignore"):
-        for arm, some, values in _tables(model, pilots, rows.context):
-            exact[arm] += rows.share[some] @ values
-            spread[some] = values.std(1)
-            if some.stop >= rows.size:
-                # A row at which the value is undefined must not be overlooked.
-                undefined = ~np.isfinite(spread)
-                part = undefined if undefined.any() else spread
-                doubt += np.nan_to_num(part / (rows.share @ part))
-    return exact, doubt / model.n_arms
+        for arm, (one, latents) in enumerate(_each_arm(model, pilots)):
+            for some, values in _tables(one, latents, rows.context):
+                exact[arm] += rows.share[some] @ values
+                level[some], doubt[some] = values.mean(1), values.std(1)
+            for part in (abs(level - exact[arm].mean()), doubt, ~np.isfinite(level)):
+                importance += np.nan_to_num(part / (rows.share @ part)) / model.n_arms
+    return exact, importance
 
 
-def _systematic_sample(share: Array, doubt: Array, size: int) -> tuple[Array, Array]:
-    """Take sorted rows at even steps, half by their share and half by their doubt; weigh them."""
-    chance = share * (1 + doubt)
-    chance *= size / chance.sum()
+def _systematic_sample(share: Array, importance: Array, size: int) -> tuple[Array, Array]:
+    """Take sorted rows at even steps of their share times their importance, and weigh them."""
+    chance = share * importance * (size / (share @ importance))
     certain = chance >= 1
     ends = np.floor(np.cumsum(np.where(certain, 0, chance)) + 0.5)
     taken = np.flatnonzero(certain | (np.diff(ends, prepend=0) > 0))
@@ -140,27 +148,39 @@ def _systematic_sample(share: Array, doubt: Array, size: int) -> tuple[Array, Ar
     return taken, weights / weights.sum()
 
 
-def _calibrated(weights: Array, table: Array, exact: Array) -> Array:
-    """Change weights as little as possible so that they average `table` (rows, n) to `exact`."""
-    if not (np.isfinite(exact).all() and np.isfinite(table).all()):
-        return weights
-    scale, root = abs(table).max(0) + np.finfo(float).tiny, np.sqrt(weights)
-    estimate = weights @ table
-    # Centred columns leave the sum of the weights at 1.
-    terms = np.vstack([((table - estimate) / scale).T, np.ones(len(weights))]) * root
-    error = np.append((exact - estimate) / scale, 0)
-    return weights + root * np.linalg.lstsq(terms, error, RANK_TOLERANCE)[0]
+def _calibrated(
+    model: Model, context: Array, weights: Array, pilots: Latents, exact: Array
+) -> Quadrature:
+    """Change each arm's weights as little as possible so that they give its `exact` averages.
+
+    That is done along as many principal directions as leave every weight positive, so that an
+    average always lies among its values.
+    """
+    found, root = np.tile(weights, (model.n_arms, 1)), np.sqrt(weights)[:, None]
+    for arm, (one, latents) in enumerate(_each_arm(model, pilots)):
+        table = np.vstack([values for _, values in _tables(one, latents, context)])
+        if np.isfinite(table).all() and np.isfinite(exact[arm]).all():
+            scale, estimate = abs(table).max(0) + TINY, weights @ table
+            # Centred columns leave the sum of the weights at 1.
+            left, sizes, right = np.linalg.svd(root * (table - estimate) / scale, False)
+            pulls = right @ ((exact[arm] - estimate) / scale) / sizes
+            steps = root * left * np.where(sizes > ROUNDING, pulls, 0)
+            choices = np.column_stack([weights, steps]).cumsum(1)
+            found[arm] = choices[:, np.flatnonzero((choices > 0).all(0))[-1]]
+    return Quadrature(context, found)
 
 
-def _tables(model: Model, latents: Latents, context: Array) -> Iterator[tuple[int, slice, Array]]:
-    """Give each arm in turn, some of the rows, and its values (those rows, draws)."""
+def _each_arm(model: Model, latents: Latents) -> Iterator[tuple[Model, Latents]]:
+    arms = (slice(arm, arm + 1) for arm in range(model.n_arms))
+    return ((model.select(arm), model.take(latents, arm)) for arm in arms)
+
+
+def _tables(one: Model, latents: Latents, context: Array) -> Iterator[tuple[slice, Array]]:
+    """Give some of the rows at a time, and one arm's values (those rows, draws)."""
     step = max(CELLS // _count(latents), 1)
-    for arm in range(model.n_arms):
-        own = slice(arm, arm + 1)
-        one, taken = model.select(own), model.take(latents, own)
-        for start in range(0, context.shape[1], step):
-            rows = slice(start, start + step)
-            yield arm, rows, one.values_of_pairs(taken, context[:, rows])[0]
+    for start in range(0, context.shape[1], step):
+        rows = slice(start, start + step)
+        yield rows, one.values_of_pairs(latents, context[:, rows])[0]
 
 
 def _count(latents: Latents) -> int:

@@ -6,12 +6,14 @@ model saturates, and the prior of a user's own model is the user's to choose.
 
 import functools
 import math
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from bayesbandit import models
 from bayesbandit.errors import RowError
 from bayesbandit.live.snapshot import Snapshot
+from bayesbandit.model.model import Model
 from bayesbandit.numerics.arrays import Array
 
 # An arm that fails at first waits for a few times this many decisions until it is found again.
@@ -19,6 +21,8 @@ MAX_LOGIT_SD = 50.0
 ROOM = math.sqrt(MAX_LOGIT_SD**2 - models.INTERCEPT_SD**2)  # what that leaves to the weights
 # The prior suits a standardised column, so its sample's outliers count as no more sds than this.
 FARTHEST = 10.0
+
+_limits: WeakKeyDictionary[Model, Array] = WeakKeyDictionary()
 
 
 def limits(now: Snapshot) -> Array | None:
@@ -28,10 +32,10 @@ def limits(now: Snapshot) -> Array | None:
         function = function.func
     if function is not models.logistic:
         return None
-    found = ROOM / _weight_sds(now)
-    if (encoding := now.features.encoding) is not None:
-        found *= np.maximum(encoding._reach / FARTHEST, 1)
-    return found[:, None]
+    if (model := now.require_model()) not in _limits:
+        reach = 0 if now.features.encoding is None else now.features.encoding._reach
+        _limits[model] = (ROOM / _weight_sds(model) * np.maximum(reach / FARTHEST, 1))[:, None]
+    return _limits[model]
 
 
 def check(now: Snapshot, context: Array | None) -> None:
@@ -45,7 +49,7 @@ def check(now: Snapshot, context: Array | None) -> None:
     numbers = context[:, row]
     worst = int(abs(numbers / limit[:, 0]).argmax())
     name = now.features.names[worst] if now.features.names else worst
-    sd = math.hypot(models.INTERCEPT_SD, *numbers * _weight_sds(now))
+    sd = math.hypot(models.INTERCEPT_SD, *numbers * _weight_sds(now.require_model()))
     remedy = (
         "Standardise the context with features=, from a sample of raw rows"
         if now.features.encoding is None
@@ -61,10 +65,6 @@ def check(now: Snapshot, context: Array | None) -> None:
     )
 
 
-def _weight_sds(now: Snapshot) -> Array:
-    """Return each weight's widest prior sd among the arms on offer."""
-    model, arms = now.require_model(), now.arms.candidates
-    (sds,) = (model if arms is None else model.select(arms)).evaluate(
-        (("prior", "weights", "scale"),)
-    )
-    return sds.max((1, 2))
+def _weight_sds(model: Model) -> Array:
+    """Return each weight's widest prior sd in any arm."""
+    return model.evaluate((("prior", "weights", "scale"),))[0].max((1, 2))

@@ -143,6 +143,25 @@ def test_many_rows_lose_no_accuracy_however_narrow_the_posterior(rows, arms, wid
     assert peak < 3 * x.nbytes + 30e6
 
 
+@pytest.mark.parametrize(("width", "seen"), [(3, 0), pytest.param(40, 3000, marks=pytest.mark.slow)])
+def test_a_value_that_jumps_stays_in_its_range_and_near_the_average_of_all_rows(width, seen):
+    def passes(context, reward=None):
+        w = numpyro.sample("w", dist.Normal(0, 1).expand([context.shape[1]]).to_event(1))
+        numpyro.deterministic("value", 1.0 * (context @ w > 2))
+        numpyro.sample("y", dist.Normal(context @ w, 1), obs=reward)
+
+    rng = np.random.default_rng(0)
+    x = rng.standard_t(5, (3000, width)) * (3 / width) ** 0.5
+    bandit = bb.Bandit(4, passes, n_features=width, seed=0)
+    bandit.update(0, x[:seen] @ rng.normal(size=width) + rng.normal(size=seen), x[:seen])
+    posterior = bandit.to_arviz(over=x, log={"arm": 0, "reward": 0, "context": x[0]}).posterior
+    assert posterior["value"].min() >= 0
+    exact = (posterior["w"].values[0, :1000, 0] @ x.T > 2).mean(1)
+    error = posterior["value"].values[0, :1000, 0] - exact
+    assert abs(error.mean()) < 0.15 * exact.std()
+    assert error.std() < 0.4 * exact.std()
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_distinct_rows_keep_their_total_share(seed):
     rng = np.random.default_rng(seed)

@@ -60,7 +60,7 @@ def test_compiled_code_refuses_too():
         )
     start = bandit.agent().init(key)
     for row, fails in zip(RAW, [False, True], strict=True):
-        state, _ = start.checked(bb.Rows(np.zeros(1, int), np.ones(1), np.array(row)[:, None]))
+        state, _ = start.checked(bb.Rows(np.zeros(1, int), np.ones(1, "f4"), np.c_[row]))
         assert state.posterior.failed.item() is fails
 
 
