@@ -608,7 +608,7 @@ class Bandit:
         0.3
         """
         now, population, generator = self._look(self._features.unit if context is None else context)
-        return PriorCheck.of(now, population and population.context, generator)
+        return PriorCheck.of(now, population.context if population else None, generator)
 
     def plot(
         self,
@@ -643,12 +643,6 @@ class Bandit:
     def _read(self, context: ContextLike | None) -> tuple[Snapshot, Context]:
         checked, features = self._features.read(context)
         return (self._now, checked) if self._fix_names(features) else self._read(context)
-
-    def _checked(self, context: ContextLike | None) -> Context:
-        """Check all of a log's context at once, without keeping its names."""
-        checked, features = self._features.read(context)
-        saturation.check(self._now._replace(features=features), checked.columns)
-        return checked
 
     def _request(
         self,

@@ -3,6 +3,7 @@
 The value at the mean context is another thing, unless the value is affine in the context.
 """
 
+import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from bayesbandit.model.model import Latents, Model
 from bayesbandit.model.source import CONTEXT
 from bayesbandit.model.structure import VALUE
 from bayesbandit.numerics.arrays import Array
-from bayesbandit.numerics.random import TINY, NumpyRandom
+from bayesbandit.numerics.random import TINY, Random
 
 # Values in all arms, rows and draws of one report: a fraction of a second. Draws are cut first, to
 # a standard error of 0.008 in a chance, and then rows.
@@ -34,23 +35,27 @@ CELLS, LATENTS = 2**16, 2**22  # values and latents that are held at a time
 
 
 def values_over(
-    snapshot: Snapshot, posterior: LivePosterior, population: Population | None, rng: NumpyRandom
+    snapshot: Snapshot, posterior: LivePosterior, population: Population | None, rng: Random
 ) -> Values:
     """Return the values of the arms on offer, under this or another posterior of the bandit."""
     model, arms = snapshot.model, snapshot.arms.offered
     if model is None or population is None or mean_suffices(model, population):
-        return posterior.values(population and population.mean, rng, snapshot.arms.candidates)
+        return posterior.values(
+            population.mean if population else None, rng, snapshot.arms.candidates
+        )
     model, rows = model.select(arms), population.distinct
     draws = min(rng.sample_size, max(BUDGET // (rows.size * len(arms)), MIN_DRAWS))
     pilots = posterior.latents(rng, _pilots(model, rows), arms)
     rule = _rule(model, rows, pilots, draws)
-    return AveragedValues(NumpyRandom(rng.generator, 1, draws), posterior, model, arms, rule)
+    fewer = copy.copy(rng)  # it draws from the same stream
+    fewer.sample_size = draws
+    return AveragedValues(fewer, posterior, model, arms, rule)
 
 
 def values_at(model: Model, latents: Latents, population: Population | None) -> Array:
     """Return the values (arms, draws) at some draws of the latents."""
     if population is None or mean_suffices(model, population):
-        return model.values(latents, population and population.mean)
+        return model.values(latents, population.mean if population else None)
     rows, draws = population.distinct, _count(latents)
     pilots = _some(latents, slice(None, None, -(-draws // _pilots(model, rows))))
     return _rule(model, rows, pilots, draws).apply(model, latents)
@@ -114,7 +119,7 @@ def _rule(model: Model, rows: Population, pilots: Latents, draws: int) -> Quadra
         with np.errstate(all="ignore"):
             rule = _calibrated(model, rows.context[:, taken], weights, fitted, exact[:, :split])
             error = ((rule.apply(model, held_out) - exact[:, split:]) ** 2).mean(1) ** 0.5
-            too_far = error > MAX_ERROR * exact.std(1) + ROUNDING * abs(exact).max(1)
+            too_far = error > MAX_ERROR * exact.std(1) + ROUNDING * np.abs(exact).max(1)
         if size >= ENOUGH_ROWS or not too_far.any():
             return rule
         size *= 2

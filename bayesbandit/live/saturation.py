@@ -47,7 +47,7 @@ def check(now: Snapshot, context: Array | None) -> None:
         return
     row = int(past.argmax())
     numbers = context[:, row]
-    worst = int(abs(numbers / limit[:, 0]).argmax())
+    worst = int(np.abs(numbers / limit[:, 0]).argmax())
     name = now.features.names[worst] if now.features.names else worst
     sd = math.hypot(models.INTERCEPT_SD, *numbers * _weight_sds(now.require_model()))
     remedy = (

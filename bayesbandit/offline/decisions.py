@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayesbandit.errors import RowError
+from bayesbandit.live import saturation
 from bayesbandit.live.contexts import ContextLike
 from bayesbandit.live.deciding import Among, Request, as_mask, read_among
 from bayesbandit.live.inputs import NO_CONTEXT, Context, common_length, numbers
@@ -67,6 +68,7 @@ class LoggedDecisions:
         if not (n := common_length(lengths | others)):
             raise ValueError("The log has no rows.")
         now.check_indices(checked, index)
+        saturation.check(now, checked.columns)
 
         # A pair of a row and an arm is one number, so that sorting groups the arms by row.
         n_arms, own_row = len(now.arms), np.arange(n if n_sets else 1)

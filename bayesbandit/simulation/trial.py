@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bayesbandit.errors import RowError
-from bayesbandit.live.inputs import Context
+from bayesbandit.live import saturation
 from bayesbandit.model.model import Model
 from bayesbandit.numerics.compiling import jax_settings
 from bayesbandit.numerics.random import NumpyRandom
@@ -152,6 +152,6 @@ def _check_contexts(name: str, bandit: "Bandit", contexts: np.ndarray) -> None:
                 f"environment's is typically {sizes[raw[0]]:.3g}. {advice}"
             )
     try:
-        bandit._checked(Context(contexts, contexts.shape[1]))
+        saturation.check(bandit._now, contexts)
     except RowError as error:
         raise ValueError(f"{error.naming('a row of the environment')} {advice}") from None

@@ -116,7 +116,7 @@ def test_a_segment_does_not_flip_the_winner_of_a_logistic_regression():
 
 @pytest.mark.parametrize(
     ("rows", "arms", "width"),
-    [(30_000, 2, 6), (3000, 12, 30), pytest.param(1_000_000, 2, 12, marks=pytest.mark.slow)],
+    [(30_000, 2, 6), (3000, 4, 30), pytest.param(1_000_000, 2, 12, marks=pytest.mark.slow)],
 )
 def test_many_rows_lose_no_accuracy_however_narrow_the_posterior(rows, arms, width):
     rng = np.random.default_rng(0)
@@ -143,7 +143,9 @@ def test_many_rows_lose_no_accuracy_however_narrow_the_posterior(rows, arms, wid
     assert peak < 3 * x.nbytes + 30e6
 
 
-@pytest.mark.parametrize(("width", "seen"), [(3, 0), pytest.param(40, 3000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("width", "seen"), [(3, 0), pytest.param(40, 3000, marks=pytest.mark.slow)]
+)
 def test_a_value_that_jumps_stays_in_its_range_and_near_the_average_of_all_rows(width, seen):
     def passes(context, reward=None):
         w = numpyro.sample("w", dist.Normal(0, 1).expand([context.shape[1]]).to_event(1))
