@@ -568,12 +568,12 @@ class Bandit:
         return to_arviz(*self._examine(log, context, over, weight))
 
     def diagnose(self, *, log: Log | None = None) -> Diagnosis:
-        """Check the computation, the prior, the fit and drift, on the last 2,000 rows or on `log`.
+        """Check the computation, the prior, the fit and drift, on the rows kept or on `log`.
 
         Parameters
         ----------
         log
-            Rows to use in place of the last 2,000: a dict of the arguments of `update`, or a
+            Rows to use in place of those kept: a dict of the arguments of `update`, or a
             DataFrame with such columns and one for each named feature.
 
         Returns
@@ -589,7 +589,7 @@ class Bandit:
         >>> [problem.check for problem in bandit.diagnose().problems]
         ['prior conflict']
         """
-        return diagnose(*self._examine(log))
+        return diagnose(*self._examine(log), own=log is None)
 
     def check_prior(self, context: ContextLike | None = None) -> PriorCheck:
         """Say what rewards, values and gaps between arms the prior implies. Rewards are ignored.

@@ -19,8 +19,9 @@ def diagnose(
     rows: Rows | None,
     population: Population | None,
     generator: np.random.Generator,
+    own: bool,
 ) -> Diagnosis:
-    """Check the computation, and the model against `rows`."""
+    """Check the computation, and the model against `rows`: a log, or the bandit's `own` window."""
     if snapshot.model is None:
         message = "Average() has no model and no posterior, so only drift can be checked."
         advice = "For uncertainty, use a model from bb.models."
@@ -35,7 +36,8 @@ def diagnose(
         findings.append(Finding("no data", message, advice, problem=False))
     else:
         ranking = Ranking(snapshot, population, generator)
-        checks = RewardChecks(snapshot, Observations.of(snapshot, rows), ranking, generator)
+        observations = (Observations.kept_by if own else Observations.of)(snapshot, rows)
+        checks = RewardChecks(snapshot, observations, ranking, generator)
         checks.run()
         findings, checked = findings + checks.findings, checked + checks.checked
     findings.sort(key=lambda finding: (not finding.problem, not finding.bears_on_ranking))

@@ -91,11 +91,7 @@ def change_point(
         *(rows.reward[x].sum() / rows.trials[x].sum() for x in (part & ~later, part & later))
     )
     whose = f"arm {labels[0]!r}" if labels else "all arms together"
-    share = rows.trials[~later].sum() / counts.sum()
-    message = (
-        f"the mean of {whose} changed from {before} to {after}, with a change point about "
-        f"{share:.0%} of the way through the rows checked."
-    )
+    message = f"the mean of {whose} changed from {before} to {after}"
     return Change(message, labels, residuals.start + int(rows.end[cut]))
 
 

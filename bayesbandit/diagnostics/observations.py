@@ -1,11 +1,12 @@
 """Preparing rows for checks: what their weights stand for, and whether their order is time."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
+from bayesbandit.live.earlier import Earlier, joined
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.model.rows import Rows
 from bayesbandit.numerics.arrays import Array
@@ -52,6 +53,10 @@ def first_in_time(rows: Rows) -> int:
     return n if 2 * in_runs > n - start else start
 
 
+def _sorted(rows: Rows) -> bool:
+    return 2 * first_in_time(rows) > len(rows.arm)
+
+
 def _sorted_start(arm: Array, falls: Array) -> int:
     """Count the first rows whose rewards never fall, or fall only from one arm to the next."""
     overall = int(np.append(falls, True).argmax()) + 1
@@ -88,6 +93,10 @@ class Observations:
         Whether the posterior has learned of these arms from these rows alone.
     unordered
         Whether most rows are sorted or aggregated.
+    places
+        Each row's position among all that were learned, if they are a sample of those.
+    extremes
+        Further rows, which were kept for their rewards.
     """
 
     rows: Rows
@@ -96,6 +105,32 @@ class Observations:
     index: Array
     complete: bool
     unordered: bool
+    places: Array | None = None
+    extremes: Rows | None = None
+
+    @classmethod
+    def kept_by(cls, snapshot: Snapshot, recent: Rows) -> Self:
+        """Join the window's `recent` rows and what is kept of the earlier ones."""
+        window = snapshot.window
+        if snapshot.state.decay is not None or (earlier := window.earlier()) is None:
+            return cls.of(snapshot, recent)
+        sampled = earlier.sampled(window.left)
+        places = np.arange(window.total - len(recent.arm), window.total)
+        both = joined(earlier.part(sampled), Earlier(recent, places))
+        # Rewards that have stopped look sorted too, but the earlier ones then do not.
+        stopped = not np.ptp(recent.reward[: len(recent.arm) // 2])
+        if not sampled.any() or _sorted(earlier.rows[sampled]) or (_sorted(recent) and not stopped):
+            return replace(cls.of(snapshot, recent), extremes=earlier.rows)
+        offered = both.part(np.isin(both.rows.arm, snapshot.arms.offered))
+        found = cls.of(snapshot, both.rows)
+        places = offered.positions[len(offered.positions) - len(found.rows.arm) :]
+        return replace(found, places=places, extremes=earlier.rows[~sampled])
+
+    def share_before(self, row: int) -> float:
+        """Return the share of the rows that came before one, with those that they stand for."""
+        if self.places is None:
+            return row / len(self.rows.arm)
+        return float(self.places[row - 1] + 1) / float(self.places[-1] + 1)
 
     @classmethod
     def of(cls, snapshot: Snapshot, rows: Rows) -> Self:

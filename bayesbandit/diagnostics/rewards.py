@@ -24,6 +24,7 @@ from bayesbandit.diagnostics.residuals import Replicates, Residuals
 from bayesbandit.inference.average import ConstantStep
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.model.model import Latents
+from bayesbandit.model.rows import Rows
 
 MIN_POOLED = 200  # observations from which arms with few each are judged together
 IN_ORDER = "To check for drift, give rows in order of time, or counts for each day."
@@ -88,9 +89,13 @@ class RewardChecks:
             bears = not self.observations.complete or confounds(
                 self.ranking, residuals, change.first_later
             )
-            later = 1 - change.first_later / len(residuals.values)
-            rows = f"the recent rows, about the last {later:.0%}"
-            self.findings.append(drift.finding(change.message, change.arms, rows, bears))
+            # Without a mean, the residuals are those of the sample.
+            whole, row = residuals.rows is self.observations.rows, change.first_later - 1
+            row = row if whole else int(self.observations.index[row])
+            share = self.observations.share_before(row + 1)
+            message = f"{change.message}, about {share:.0%} of the way through the rows."
+            rows = f"the recent rows, about the last {1 - share:.0%}"
+            self.findings.append(drift.finding(message, change.arms, rows, bears))
 
     def _fit(self, latents: Latents, sample: Replicates, residuals: Residuals) -> None:
         snapshot, rows = self.snapshot, sample.rows
@@ -112,7 +117,8 @@ class RewardChecks:
         if rows.is_summary.any() and (wrong_sigma := self._within(parts[0], latents)):
             self.findings += wrong_sigma  # then the means are off too
             return
-        every = self.observations.rows
+        every, extremes = self.observations.rows, self.observations.extremes
+        every = every if extremes is None else Rows.joined([extremes, every])
         far = outliers.find(snapshot, latents, every, sample[judged], residuals, self.generator)
         self.checked.append("outliers")
         symptoms: list[Symptom] = []

@@ -187,6 +187,7 @@ class Snapshot(NamedTuple):
         window = self.window
         if news and (recent := other.window.rows()) is not None:
             window = window.plus(recent[is_new[-len(recent.arm) :]], provenance.total - mine.total)
+            window = window.with_extremes_of(other.window)
         features = self.features if self.features.names else other.features
         now = self._replace(features=features, provenance=provenance)
         return now._replace(state=state, window=window, version=self.version + 1)

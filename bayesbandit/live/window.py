@@ -1,10 +1,12 @@
 """The most recent rows, kept for checks of the model."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from bayesbandit.live.earlier import NOWHERE, Earlier, joined
 from bayesbandit.model.rows import Rows
 
 WINDOW_ROWS = 2000  # enough to see a misfit, and few enough for a predictive draw of each
@@ -21,40 +23,81 @@ class Window(NamedTuple):
         Each is None or (newest batch, the rest). `filling` becomes `full` at `WINDOW_ROWS` rows.
     held, total
         The rows in `filling`, and the rows ever added.
+    kept
+        What will remain of the rows before `filling`.
     """
 
     filling: Chain = None
     full: Chain = None
     held: int = 0
     total: int = 0
+    kept: Earlier | None = None
 
     def plus(self, rows: Rows, total: int | None = None) -> "Window":
         """Add a copy of a batch, which may be the end of `total` rows."""
         n = 1 if type(rows.arm) is int else len(rows.arm)
-        if type(rows.arm) is not int or rows.context is not None:
-            recent = rows if n <= WINDOW_ROWS else rows[-WINDOW_ROWS:]
-            rows = recent.each(np.ndarray.copy)  # type: ignore[arg-type]
-        chain = rows, self.filling
         total = self.total + (n if total is None else total)
         if self.held + n < WINDOW_ROWS:
-            return Window(chain, self.full, self.held + n, total)
-        return Window(None, chain, 0, total)
+            if type(rows.arm) is not int or rows.context is not None:
+                rows = rows.each(np.ndarray.copy)  # type: ignore[arg-type]
+            return Window((rows, self.filling), self.full, self.held + n, total, self.kept)
+        rows, before, kept = rows if n > 1 else rows.filled(), _joined(self.filling), self.kept
+        left = total - WINDOW_ROWS
+        if before is not None:
+            kept = joined(kept, Earlier(before, np.arange(self.total - self.held, self.total)))
+        kept = joined(kept, Earlier(rows, np.arange(total - n, total)).thinned(left)).thinned(left)
+        full = Rows.joined([x[-WINDOW_ROWS:] for x in (before, rows) if x is not None])
+        return Window(None, (full, None), 0, total, kept)
 
     def rows(self) -> Rows | None:
         """Return up to `WINDOW_ROWS` rows, oldest first, with trials and a weight for each."""
-        batches = list(self._batches())[::-1]
-        return Rows.joined(batches)[-WINDOW_ROWS:] if batches else None
+        parts = [rows for rows in map(_joined, (self.full, self.filling)) if rows is not None]
+        return Rows.joined(parts)[-WINDOW_ROWS:] if parts else None
 
-    def _batches(self) -> Iterator[Rows]:
-        for chain in (self.filling, self.full):
-            while chain is not None:
-                batch, chain = chain
-                yield batch
+    @property
+    def left(self) -> int:
+        """How many rows came before those of `rows`."""
+        return max(self.total - WINDOW_ROWS, 0)
+
+    def earlier(self) -> Earlier | None:
+        """Return what is kept of those."""
+        if self.kept is None or not (gone := self.kept.positions < self.left).any():
+            return None
+        return self.kept.part(gone)
+
+    def with_extremes_of(self, other: "Window") -> "Window":
+        """Keep the extremes of the rows that have left another window."""
+        if (theirs := other.earlier()) is None:
+            return self
+        theirs = theirs._replace(positions=np.full(len(theirs.positions), NOWHERE))
+        return self._replace(kept=joined(self.kept, theirs).thinned(self.left))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return restored, (self.rows(), self.total)  # a long chain would overflow pickle's stack
+        # A long chain would overflow pickle's stack.
+        return restored, (self.rows(), self.total, self.earlier())
 
 
-def restored(rows: Rows | None, total: int) -> Window:
-    """Return the window that gave `rows`."""
-    return Window() if rows is None else Window().plus(rows, total)
+def restored(rows: Rows | None, total: int, earlier: Earlier | None = None) -> Window:
+    """Return the window that gave `rows` and `earlier`."""
+    return Window() if rows is None else Window(kept=earlier).plus(rows, total)
+
+
+def _joined(chain: Chain) -> Rows | None:
+    """Join a chain's batches, oldest first. Rows of Python numbers are joined all at once."""
+    parts: list[Rows] = []
+    for single, group in groupby([*_batches(chain)][::-1], lambda rows: type(rows.arm) is int):
+        batches = list(group)
+        if single:
+            arm, reward, context = zip(
+                *((x.arm, x.reward, x.context) for x in batches), strict=True
+            )
+            columns = None if context[0] is None else np.concatenate(context, 1)
+            batches = [Rows(np.array(arm), np.array(reward), columns)]
+        parts += batches
+    return Rows.joined(parts) if parts else None
+
+
+def _batches(chain: Chain) -> Iterator[Rows]:
+    while chain is not None:
+        batch, chain = chain
+        yield batch

@@ -15,6 +15,7 @@ from bayesbandit.inference.statistics import Saved, section, within
 from bayesbandit.live.arms import Arms
 from bayesbandit.live.columns import Category, Number
 from bayesbandit.live.contexts import ContextSpec
+from bayesbandit.live.earlier import Earlier
 from bayesbandit.live.features import Features
 from bayesbandit.live.provenance import Provenance
 from bayesbandit.live.snapshot import Snapshot
@@ -73,6 +74,8 @@ def save(head: Stepper, features: ContextSpec, path: str | PathLike[str]) -> Non
     arrays |= _named(now.state.memory)
     if recent is not None:
         arrays |= {f"window/{name}": column for name, column in recent.columns.items()}
+    if (earlier := now.window.earlier()) is not None:
+        arrays |= within("earlier", earlier.rows.columns | {"position": earlier.positions})
     if model is not None:
         draws = now.posterior.latents(NumpyRandom(np.random.default_rng(0)), POINTS)
         arrays |= within("model", reference_densities(model, draws, recent))
@@ -130,8 +133,10 @@ def load(
             f"The saved state does not fit this model, route and policy: see {error}."
         ) from None
     state = fresh.state.replace(posterior=posterior, memory=memory, seen=saved["seen"].reshape(1))
-    recent = section(saved, "window")
-    window = restored(Rows(**recent) if recent else None, document["rows"])
+    recent, kept = section(saved, "window"), dict(section(saved, "earlier"))
+    positions = kept.pop("position", None)
+    earlier = None if positions is None else Earlier(Rows(**kept), positions)
+    window = restored(Rows(**recent) if recent else None, document["rows"], earlier)
     now = fresh._replace(state=state, window=window, version=document["updates"])
     if old:
         content = b"".join(np.asarray(arrays[name]).tobytes() for name in sorted(arrays))

@@ -1,6 +1,7 @@
 """Planted faults are named, and sound bandits are left in peace."""
 
 import copy
+import pickle
 
 import numpy as np
 import numpyro
@@ -191,6 +192,62 @@ def test_a_change_point(rng, rows):
     assert problems(bandit)["drift"].arms == (1,)
     whole = problems(bandit, log=pd.DataFrame({"arm": arm, "reward": reward}))
     assert 45 <= int(whole["drift"].message.split("%")[0][-2:]) <= 55
+
+
+def test_a_change_in_an_arm_that_is_no_longer_chosen(rng):
+    arm = np.append(np.arange(8000) % 2, np.ones(3000, int))
+    rate = np.where(arm == 1, 0.4, np.where(np.arange(11_000) < 4000, 0.6, 0.3))
+    found = problems(taught("clicks", arm, rng.random(11_000) < rate))["drift"]
+    assert found.arms == (0,)
+    assert 31 <= int(found.message.split("%")[0][-2:]) <= 41  # row 4,000 of 11,000
+
+
+@pytest.mark.parametrize("calls", [1, 30])
+def test_rewards_that_stop(rng, calls):
+    arm, reward = rng.integers(3, size=9000), rng.random(9000) < 0.2 * (np.arange(9000) < 6000)
+    bandit = copy.copy(fresh("clicks", 3))
+    for part in np.split(np.arange(9000), calls):
+        bandit.update(arm[part], reward[part])
+    assert problems(bandit)["drift"].bears_on_ranking
+
+
+@pytest.mark.parametrize("way", ["one batch", "single rows", "saved", "pickled", "merged"])
+def test_an_outlier_outlasts_the_window(rng, way, tmp_path):
+    arm, reward = rng.integers(2, size=20_000), rng.normal(size=20_000)
+    arm[4321], reward[4321] = reward[arm == 0].mean() > reward[arm == 1].mean(), 150
+    bandit = taught("gaussian", arm, reward, 2)
+    if way == "single rows":
+        bandit = copy.copy(fresh("gaussian", 2))
+        for row in zip(arm.tolist(), reward.tolist(), strict=True):
+            bandit.update(*row)
+    elif way == "saved":
+        bandit.save(tmp_path / "file")
+        bandit, before = bb.load(tmp_path / "file"), bandit.diagnose()
+        assert bandit.diagnose() == before
+    elif way == "pickled":
+        bandit = pickle.loads(pickle.dumps(bandit))
+    elif way == "merged":
+        bandit, worker = copy.copy(fresh("gaussian", 2)), bandit
+        bandit.merge(worker, base=fresh("gaussian", 2))
+    found = problems(bandit)["tails"]
+    assert "reward of 150," in found.message
+    assert found.bears_on_ranking
+
+
+def test_what_is_kept_of_earlier_rows_is_even_and_bounded(rng):
+    bandit, done = copy.copy(fresh("linear", 2, None, 1)), 0
+    for n in [1] * 2500 + [*rng.integers(2, 5000, 40)]:
+        position = np.arange(done, done := done + n).squeeze()
+        bandit.update((position % 2).tolist(), (position * 1.0).tolist(), position[..., None] * 1.0)
+    window = bandit._now.window
+    earlier = window.earlier()
+    assert (earlier.rows.reward == earlier.positions).all()
+    assert (earlier.rows.context[0] == earlier.positions).all()
+    assert window.rows().reward.tolist() == list(range(done - 2000, done))
+    assert len(window.kept.positions) < 2200
+    for arm in 0, 1:
+        counts, _ = np.histogram(earlier.positions[earlier.rows.arm == arm], 10, (0, done - 2000))
+        assert counts == pytest.approx(100, abs=5)
 
 
 def test_a_change_under_thompson_is_cleared_by_decay(rng):
