@@ -125,7 +125,9 @@ class RewardChecks:
         for part in parts:
             symptoms = symptoms or [*part.zeros(), *part.spread(residuals), *part.tails()]
         symptoms = symptoms if far is None else _with(snapshot, symptoms, far)
-        for part in [] if self.findings else parts:  # any other fault changes the shape too
+        # Any other fault changes the shape too, but for a prior that the rewards have outweighed.
+        explained = any(x.bears_on_ranking or x.check != "prior conflict" for x in self.findings)
+        for part in [] if explained else parts:
             symptoms = symptoms or list(part.shape())
         self._advise(symptoms, far, residuals)
 

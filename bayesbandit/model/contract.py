@@ -8,7 +8,7 @@ import jax
 from bayesbandit.errors import ModelError
 from bayesbandit.model.source import ARM, CONTEXT, REWARD, TRIALS
 from bayesbandit.model.structure import LOG_FACTORS, LOG_LIKELIHOOD, VALUE, ModelStructure
-from bayesbandit.model.trace import Trace, is_discrete
+from bayesbandit.model.trace import BY_ARM, Trace, is_discrete
 
 ONLY_OBS = (
     "Use `reward` only as obs=reward and for its length. To model a logarithm use dist.LogNormal, "
@@ -72,8 +72,8 @@ def _check_row_shapes(trace: Trace, rows: int) -> None:
     if fn.event_shape or fn.batch_shape not in ((), (1,), (rows,)):
         raise ModelError(
             f"On {rows} rows the likelihood has batch shape {fn.batch_shape} and event shape "
-            f"{fn.event_shape}. It must describe one number for each row: index per-arm latents "
-            "with [arm], and do not call to_event on it."
+            f"{fn.event_shape}. It must describe one number for each row, so do not call to_event "
+            f"on it. {BY_ARM}"
         )
     try:
         shape = trace.value.shape

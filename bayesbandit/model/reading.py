@@ -80,7 +80,8 @@ def read(source: Source) -> tuple[ModelStructure, np.ndarray]:
         {name: sites[name] for name in (*outline.latents, *reported)},
         *facts,
         separable=separable,
-        resizable=separable or not (source.stacked or "n_arms" in source.takes),
+        resizable=(separable and source.takes_arm)
+        or not ("n_arms" in source.takes or (source.stacked and source.takes_arm)),
         rows_keep_apart=proof.rows_keep_apart,
         takes=tuple(sorted(source.takes)),
     )

@@ -97,6 +97,7 @@ class Source:
 
     def arguments(self, inputs: Mapping[Key, jax.Array], n_arms: int) -> dict[str, object]:
         """Return the function's arguments."""
+        n_arms = n_arms if self.takes_arm else self.n_arms  # to one arm's model it is a constant
         data = {key[1]: inputs[key] for key in (ARM, CONTEXT, TRIALS, REWARD)} | {"n_arms": n_arms}
         # An array that stays in Python can be passed to NumPy, and be indexed by a traced `arm`.
         plain = {

@@ -41,6 +41,12 @@ def own_handlers() -> Iterator[None]:
         yield
 
 
+BY_ARM = (
+    "For a latent of each arm, as in a hierarchy, give the function the arguments `arm` and "
+    "`n_arms`, sample it in a plate of size n_arms, and index it with [arm]."
+)
+
+
 def unwrap(distribution: Distribution) -> Distribution:
     """Strip the wrappers that plates, `expand` and `to_event` add, which change no density."""
     while type(distribution) in (dist.ExpandedDistribution, dist.Independent):
@@ -117,8 +123,8 @@ class _Reader(primitives.Messenger):
         step = site["infer"].get("_scan_current_index")  # set inside NumPyro's `scan`
         if name not in self.latents or (step is None and self.latents[name].shape != shape):
             raise ModelError(
-                f"The model has a latent {name!r} for each row. Integrate it out, for instance "
-                "with dist.NegativeBinomial2 or dist.StudentT, or move it out of the plate."
+                f"The model has a latent {name!r} for each row. {BY_ARM} If it is meant for each "
+                "row, integrate it out, for instance with dist.NegativeBinomial2 or dist.StudentT."
             )
         return self.latents[name] if step is None else self.latents[name][step]
 

@@ -8,12 +8,14 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from gallery import example
-from numpyro.infer.autoguide import AutoNormal
+from numpyro.infer.autoguide import AutoMultivariateNormal, AutoNormal
+from numpyro.infer.reparam import LocScaleReparam
 
 import bayesbandit as bb
 from bayesbandit.diagnostics import computation
 from bayesbandit.numerics.random import NumpyRandom
 
+RICHER = bb.SVI(guide=AutoMultivariateNormal)
 GROUPS = {"posterior", "prior", "posterior_predictive", "prior_predictive", "observed_data"}
 GROUPS |= {"constant_data", "log_likelihood", "sample_stats"}
 
@@ -122,3 +124,32 @@ def test_a_mean_field_guide_on_a_correlated_posterior():
     tree = bandit.to_arviz()
     assert set(tree.children) == GROUPS
     assert tree.sample_stats["pareto_k"].sel(arm=1) > 0.7
+    bandit = bb.Bandit(2, regression, n_features=2, inference=RICHER, seed=0)
+    bandit.update(1, rng.normal(context.sum(1)), context)
+    assert "AutoMultivariateNormal" in found.remedy
+    assert bandit.diagnose().ok
+
+
+@pytest.mark.slow
+def test_the_non_centred_form_mends_a_funnel():
+    model = numpyro.handlers.reparam(centred, {"theta": LocScaleReparam(0)})
+    bandit = bb.Bandit(8, model, inference=bb.NUTS(target_accept_prob=0.95), seed=0)
+    bandit.update(np.arange(8), [28, 8, -3, 7, -1, 1, 18, 12])
+    assert bandit.diagnose().ok
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("check", "few", "more"),
+    [
+        ("ESS", bb.NUTS(num_samples=20), bb.NUTS(num_samples=500)),
+        ("weight ESS", bb.SMC(num_particles=64), bb.SMC(num_particles=1000)),
+    ],
+)
+def test_more_draws_mend_too_few(check, few, more):
+    made = example("gaussian_independent")
+    for route in few, more:
+        bandit = bb.Bandit(3, made.model, inference=route, seed=0)
+        bandit.update(made.arm, made.reward)
+        found = {problem.check: problem.bears_on_ranking for problem in bandit.diagnose().problems}
+        assert found.get(check) if route is few else not found

@@ -87,6 +87,37 @@ REFUSED = {
 }
 
 
+def test_a_hierarchy_without_arm_is_told_to_take_it():
+    def by_row(reward):
+        centre = sample("centre", dist.Normal())
+        with plate("arms", len(reward)):
+            observe(sample("theta", dist.Normal(centre)), reward)
+
+    def mended(reward, arm, n_arms):
+        centre = sample("centre", dist.Normal())
+        with plate("arms", n_arms):
+            theta = sample("theta", dist.Normal(centre))
+        observe(theta[arm], reward)
+
+    for model in by_row, lambda reward, n_arms: mended(reward, ..., n_arms):
+        with pytest.raises(bb.ModelError, match="hierarchy, give the function the arguments `arm`"):
+            bb.Bandit(3, model)
+    bandit = bb.Bandit(3, mended, seed=0)
+    bandit.update(0, 4.0, weight=10_000)
+    assert bandit.summary()["mean"].tolist() == pytest.approx([4, 2, 2], abs=0.15)
+
+
+def test_a_model_of_one_arm_is_given_the_true_number_of_arms():
+    def share(reward, n_arms):
+        sample("y", dist.Bernoulli(sample("rate", dist.Beta(1, n_arms))), obs=reward)
+
+    bandit = bb.Bandit(3, share)
+    bandit.update(0, 1)
+    assert bandit.summary()["mean"].tolist() == pytest.approx([2 / 5, 1 / 4, 1 / 4])
+    bandit.add_arm(3)
+    assert bandit.summary()["mean"].tolist() == pytest.approx([2 / 6, 1 / 5, 1 / 5, 1 / 5])
+
+
 @pytest.mark.parametrize("message", REFUSED)
 def test_refusal_names_the_cause(message):
     with pytest.raises(bb.ModelError, match=message):
