@@ -9,10 +9,13 @@ from jax.typing import ArrayLike, DTypeLike
 
 from bayesbandit.inference.posterior import LanePosterior
 from bayesbandit.model.rows import Rows
+from bayesbandit.model.support import Support
 from bayesbandit.numerics.arrays import Array, to_jax
 from bayesbandit.numerics.compiling import jax_settings
 from bayesbandit.numerics.jax_random import JaxRandom
 from bayesbandit.state import State
+
+TINY = np.finfo(float).tiny
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,9 +23,9 @@ class Agent:
     """Pure `init`, `choose` and `update`, from `Bandit.agent`.
 
     An arm is a position in `Bandit.arms`. Shapes are checked at once. Compiled code cannot raise,
-    so an arm or an index that is out of range, a row that `logistic` refuses and a fit that fails
-    all set `state.posterior.failed`. Decisions have JAX's default precision, but a closed form
-    always learns in float64.
+    so a row that `Bandit.update` would refuse is left out and sets `state.posterior.failed`, as a
+    fit that fails does. Decisions have JAX's default precision, but a closed form always learns in
+    float64.
 
     Examples
     --------
@@ -42,6 +45,7 @@ class Agent:
     n_arms: int
     n_features: int | None
     steps: int
+    support: Support
 
     def init(self, key: Array) -> State[LanePosterior]:
         """Return the state that the bandit had when this agent was made: a pytree.
@@ -78,7 +82,9 @@ class Agent:
             (arms,), true for the arms that may be chosen.
         """
         with jax_settings(_is_x64()):
-            allowed = None if mask is None else _lane("mask", mask, (self.n_arms,), bool)
+            allowed = (
+                None if mask is None else _lane("mask", mask, (self.n_arms,), bool)
+            )
             plain = _in_default_precision(state)
             return plain.choose(_random(key), self._context(context), allowed)[0]
 
@@ -104,12 +110,28 @@ class Agent:
         x64 = _is_x64()
         with jax_settings(x64):
             arms, rewards = _lane("arm", arm, (), jnp.int32), _lane("reward", reward, (), float)
-            row, rng = Rows(arms, rewards, self._context(context)), _random(key)
+            row, rng = self._screened(Rows(arms, rewards, self._context(context))), _random(key)
             plain, row = _in_default_precision(state).checked(row)
             memory = plain.memory_after(row, rng)
         with jax_settings(x64 or state.seen.dtype == np.float64):
             flagged = state.posterior.replace(faults=plain.posterior.faults)
             return state.replace(posterior=flagged).learned(row, rng).replace(memory=memory)
+
+    def _screened(self, row: Rows) -> Rows:
+        """Give a bad row no arm, so that it fails, and numbers that do no harm."""
+        reward, context, support = row.reward, row.context, self.support
+        good = jnp.isfinite(reward) & ((reward == jnp.floor(reward)) | (not support.integer))
+        for sign, exact in ((1, support.lower), (-1, support.upper)):
+            with np.errstate(over="ignore"):
+                end = exact.astype(reward.dtype)
+            # Rounding may close an open end, and XLA takes the smallest numbers for 0.
+            closed = (sign * end >= sign * exact) & ((exact == 0) | (abs(end) >= TINY))
+            at = jnp.asarray(end)[row.arm]
+            good &= (sign * reward > sign * at) | ((reward == at) & jnp.asarray(closed)[row.arm])
+        if context is not None:
+            good &= jnp.isfinite(context).all()
+            context = jnp.where(good, context, 1)
+        return Rows(jnp.where(good, row.arm, -1), jnp.where(good, reward, 1), context)
 
     def _context(self, context: ArrayLike | None) -> Array | None:
         if self.n_features is None:

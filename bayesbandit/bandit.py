@@ -420,7 +420,8 @@ class Bandit:
         now = self._now
         start = now.state.compilable(now.model, checks_rows=True)
         start = start.replace(context_limits=saturation.limits(now))
-        return Agent(start, now.arms.n_offered, now.features.count, whole_number("steps", steps))
+        steps = whole_number("steps", steps)
+        return Agent(start, now.arms.n_offered, now.features.count, steps, now.offered_support)
 
     def check_rewards(self, rewards: ArrayLike) -> None:
         """Raise a ValueError if the model or the policy rules out some rewards for any arm.
@@ -431,11 +432,8 @@ class Bandit:
             Numbers, each of one trial.
         """
         now, given = self._now, np.asarray(rewards, float).ravel()
-        arms = now.arms.offered[:1]
-        if (support := now.support) is not None:
-            lower, upper = support.ends(offered := now.arms.offered)
-            arms = offered[[lower.argmax(), upper.argmin()]]
-        for arm in arms:
+        support = now.offered_support
+        for arm in now.arms.offered[[support.lower.argmax(), support.upper.argmin()]]:
             check_rewards(now, Rows(np.full(len(given), arm), given))
 
     def draws(

@@ -71,3 +71,25 @@ def test_importing_and_building_change_nothing_global():
         assert not [name for name in sys.modules if name.startswith(("arviz", "matplotlib"))]
     """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("make", "good", "bad"),
+    [
+        (clicks, [0, 1], [2, -1, 0.5, np.nan]),
+        (linear, [-1e6, 0], [np.inf, np.nan]),
+        (lambda: bb.Bandit(2, bb.Average(), policy=bb.Exp3()), [0, 0.5, 1], [500, -0.1]),
+        (lambda: bb.Bandit(2, bb.models.gamma_exponential, prior={"rate": 1}), [1e-9], [0, -1]),
+    ],
+)
+def test_an_agent_leaves_out_a_reward_that_the_bandit_refuses(make, good, bad):
+    bandit, key = make(), jax.random.key(0)
+    agent, context = bandit.agent(), jnp.ones(2) if bandit.n_features else None
+    start, update = agent.init(key), jax.jit(agent.update)
+    rows = [(float(reward), context, reward in good) for reward in good + bad]
+    rows += [(1.0, jnp.array([1, np.nan]), False)] * (context is not None)
+    for reward, context, taken in rows:
+        state = update(start, key, 1, reward, context)
+        assert state.posterior.failed != taken
+        assert np.asarray(state.posterior.count).sum() == taken
+        assert not any(np.isnan(x).any() for x in jax.tree.leaves(state))

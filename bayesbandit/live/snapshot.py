@@ -1,6 +1,7 @@
 """A bandit at one moment. Each change makes a new snapshot, so it happens whole or not at all."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -77,6 +78,14 @@ class Snapshot(NamedTuple):
     @property
     def support(self) -> Support | None:
         return None if self.model is None else self.model.support
+
+    @property
+    def offered_support(self) -> Support:
+        """The rewards of one trial that both model and policy allow, for each arm on offer."""
+        (low, high), offered = self.spec.reward_range or (-np.inf, np.inf), self.arms.offered
+        support = self.support or Support("Average", np.array([low]), np.array([high]))
+        lower, upper = (np.broadcast_to(end, len(offered)) for end in support.ends(offered))
+        return replace(support, lower=np.maximum(lower, low), upper=np.minimum(upper, high))
 
     def require_model(self) -> Model:
         """Return the model, or raise for `Average`."""

@@ -64,12 +64,16 @@ class Window(NamedTuple):
         squares are about the mean.
     pulls, arm_regret
         Sums over steps and runs, (arms,).
+    extremes
+        The lowest reward, the highest, and one that is no whole number if there is any. It is
+        empty if the environment has declared its own.
     """
 
     means: Array
     sums_of_squares: Array
     pulls: Array
     arm_regret: Array
+    extremes: Array
 
 
 @compiled(static=3)
@@ -156,7 +160,16 @@ def play(
     error = regret - block.regret - added
     block = Block(state, problem, feedback, block.keys, regret, error, block.user_code)
     centres, sums_of_squares = jnp.array(curves).swapaxes(0, 1)
-    return block, Window(centres, sums_of_squares, *sums)
+    declared = type(env).extreme_rewards is not Environment.extreme_rewards
+    extremes = jnp.zeros(0, dtype) if declared else _extremes(rewards, length)
+    return block, Window(centres, sums_of_squares, *sums, extremes)
+
+
+def _extremes(rewards: Array, steps: Array) -> Array:
+    x = jnp.where(jnp.arange(len(rewards))[:, None] < steps, rewards, rewards[0])
+    lowest = x.min(0).min()
+    fractional = jnp.where(x == jnp.floor(x), -jnp.inf, x).max(0).max()
+    return jnp.stack([lowest, x.max(0).max(), jnp.maximum(fractional, lowest)])
 
 
 def _moments(x: Array, runs: Array) -> tuple[Array, Array]:

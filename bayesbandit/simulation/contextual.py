@@ -9,12 +9,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesbandit.live.arms import Label
+from bayesbandit.live.contexts import ContextSpec
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.random import Random
 from bayesbandit.numerics.records import static
 from bayesbandit.numerics.reductions import pick
 from bayesbandit.numerics.settings import in_range, whole_number
-from bayesbandit.simulation.environment import Environment, finite_array
+from bayesbandit.simulation.environment import Environment, check_order, finite_array
 
 Payoff = Mapping[Any, Iterable[ArrayLike]] | Iterable[Iterable[ArrayLike]]
 """What each arm pays, for each class."""
@@ -118,9 +119,11 @@ class Classification(Environment):
     y: Array
     outcomes: Array
     labels: tuple[Hashable, ...] = static()
+    columns: tuple[str, ...] = static()
 
     def __init__(self, X: ArrayLike, y: ArrayLike, payoff: Payoff | None = None) -> None:
         self.X = finite_array("X", X, (2,), "(rows, features)")
+        self.columns = tuple(map(str, getattr(X, "columns", ())))
         if np.shape(y) != self.X.shape[:1]:
             raise ValueError(f"y must have the shape ({len(self.X)},), not {np.shape(y)}.")
         codes, classes = pd.factorize(pd.Series(y), sort=True)
@@ -147,8 +150,16 @@ class Classification(Environment):
         return self.outcomes[problem[1], arm, _index(self.outcomes.shape[-1], rng)]
 
     def check(self, arms: list[Label], runs: int) -> None:
-        if set(arms) == set(self.labels) and tuple(arms) != self.labels:
-            raise ValueError(f"List the arms in the order {list(self.labels)}, not {arms}.")
+        check_order("arms", arms, self.labels)
+
+    def check_features(self, features: ContextSpec) -> None:
+        """Raise if a bandit would misread the named columns of `X`."""
+        if features.encoding is not None and set(features.columns) <= set(self.columns):
+            raise ValueError(
+                "The bandit encodes raw rows, and an environment gives its model the numbers as "
+                "they are. Pass bandit.features.encode(X) to Classification."
+            )
+        check_order("features", features.names or (), self.columns)
 
     def extreme_rewards(self) -> Array:
         return np.unique(self.outcomes)

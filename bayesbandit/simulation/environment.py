@@ -2,6 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -119,12 +120,18 @@ class Environment(Configurable, ABC):
         """
 
     def extreme_rewards(self) -> Array:
-        """List rewards that a model must accept, though they may be too rare to show in a trial."""
+        """List the most extreme rewards, to have them checked before the runs and not after."""
         return np.empty(0)
 
     def lai_robbins(self) -> float | None:
         """Return C in the asymptotic lower bound C ln t on regret, or None if there is none."""
         return None
+
+
+def check_order(what: str, given: Sequence[Hashable], expected: Sequence[Hashable]) -> None:
+    """Raise if names that are matched by position are the same ones in another order."""
+    if set(given) == set(expected) and list(given) != list(expected):
+        raise ValueError(f"List the {what} in the order {list(expected)}, not {list(given)}.")
 
 
 def finite_array(name: str, value: object, ndims: tuple[int, ...], shape: str) -> np.ndarray:

@@ -1,6 +1,7 @@
 """An environment whose truth is drawn from a model's prior."""
 
 from collections.abc import Iterable, Mapping
+from typing import Self
 
 import jax
 import numpy as np
@@ -15,7 +16,8 @@ from bayesbandit.model.sampling import draw_latents, draw_rewards
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.compiling import UNOPTIMISED, call_on_host, compiled
 from bayesbandit.numerics.random import Random
-from bayesbandit.simulation.environment import Environment
+from bayesbandit.numerics.records import static
+from bayesbandit.simulation.environment import Environment, check_order
 
 Problem = tuple[Latents, Array | None]
 """Each run's true latents, and its present context."""
@@ -49,6 +51,7 @@ class FromModel(Environment):
     """
 
     model: Model
+    labels: tuple[Label, ...] = static()
 
     def __init__(
         self,
@@ -58,8 +61,9 @@ class FromModel(Environment):
         prior: Settings | None = None,
         n_features: int | Iterable[str] | None = None,
     ) -> None:
-        settings, width = Arms.parse(arms).settings, ContextSpec.parse(n_features).count
-        self.model = build(model, prior or {}, settings, width)
+        table, width = Arms.parse(arms), ContextSpec.parse(n_features).count
+        self.model = build(model, prior or {}, table.settings, width)
+        self.labels = tuple(table.labels) if any(table.settings) else ()
         structure = self.model.structure
         sites = structure.priors | {structure.likelihood.site: structure.likelihood}
         for name in [
@@ -70,6 +74,12 @@ class FromModel(Environment):
                 f"FromModel cannot draw from the site {name!r}: it is a factor, is scaled, masked "
                 "or improper, or is not one of NumPyro's own distributions. Subclass Environment."
             )
+
+    def check(self, arms: list[Label], runs: int) -> None:
+        check_order("arms", arms, self.labels)
+
+    def for_runs(self, runs: np.ndarray) -> Self:
+        return self.replace(labels=())  # so that new labels compile nothing
 
     def problem(self, rng: Random) -> Problem:
         arguments = self.model, rng.key_data().T

@@ -10,12 +10,13 @@ from numpy.typing import DTypeLike
 
 from bayesbandit.live.arms import Label
 from bayesbandit.numerics.settings import whole_number
+from bayesbandit.simulation.contextual import Classification
 from bayesbandit.simulation.environment import Environment
 from bayesbandit.simulation.feedback import Feedback
 from bayesbandit.simulation.job import Job, state_bytes
 from bayesbandit.simulation.layout import Layout
 from bayesbandit.simulation.result import Result
-from bayesbandit.simulation.trial import Trial
+from bayesbandit.simulation.trial import Trial, check_rewards
 from bayesbandit.simulation.workers import play_all
 from bayesbandit.state import State
 
@@ -93,6 +94,8 @@ def simulate(
     for name, bandit in bandits.items():
         trial.check(name, bandit)
         env.check(list(bandit.arms), runs)
+        if isinstance(env, Classification):
+            env.check_features(bandit._features)
     states = [bandit.state for bandit in bandits.values()]
     if dtype is None:
         # One type for all, since the problems that are drawn depend on it.
@@ -120,6 +123,7 @@ def simulate(
                 f"The bandit {name!r} met a score or a reward that is not a number, in "
                 f"{precision}. Check its policy and the environment, or pass dtype='float64'."
             )
+        check_rewards(name, bandits[name], tally.extremes, rounded=True)
     first, *others = (list(bandit.arms) for bandit in bandits.values())
     arms: list[Label] = first if all(x == first for x in others) else list(range(len(first)))
     settings: dict[str, object] = {

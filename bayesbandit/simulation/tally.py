@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from bayesbandit.numerics.arrays import Array
 from bayesbandit.simulation.block import Window
 
 
@@ -19,6 +20,7 @@ class Tally:
     pulls: np.ndarray
     arm_regret: np.ndarray
     regrets: list[np.ndarray]
+    extremes: np.ndarray
 
     @classmethod
     def of(cls, windows: list[Window], regret: np.ndarray, steps: int) -> Self:
@@ -30,6 +32,7 @@ class Tally:
             reduce(np.add, (np.array(window.pulls, float) for window in windows)),
             reduce(np.add, (np.array(window.arm_regret, float) for window in windows)),
             [regret],
+            _extremes([window.extremes for window in windows]),
         )
 
     def add(self, other: Self) -> None:
@@ -41,8 +44,15 @@ class Tally:
         self.pulls += other.pulls
         self.arm_regret += other.arm_regret
         self.regrets += other.regrets
+        self.extremes = _extremes([self.extremes, other.extremes])
 
     @property
     def errors(self) -> np.ndarray:
         """The standard errors of `means`. One run has none."""
         return np.sqrt(self.sums_of_squares / (self.runs * (self.runs - 1) or np.nan))
+
+
+def _extremes(parts: list[Array]) -> np.ndarray:
+    """Keep the lowest reward, the highest, and one that is no whole number."""
+    x = np.sort(np.hstack(parts, dtype=float))
+    return np.hstack([x[:1], x[-1:], x[x != np.floor(x)][:1]])

@@ -89,13 +89,7 @@ class Trial:
             )
         if bandit.n_features and self.contexts is not None:
             _check_contexts(name, bandit, self.contexts)
-        try:
-            bandit.check_rewards(self.rewards)
-        except ValueError as error:
-            raise ValueError(
-                f"The bandit {name!r} cannot learn from this environment's rewards. Choose a model "
-                f"that allows them. In a trial: {error}"
-            ) from None
+        check_rewards(name, bandit, self.rewards)
 
     def float32_resolves(self, state: State, steps: int) -> bool:
         """Whether counts, sums and gaps between arms all survive float32's rounding."""
@@ -115,6 +109,20 @@ class Trial:
         return bool(
             (state.seen.max() + steps) * growth <= FLOAT32_BUDGET and gap > FLOAT32_GAP * size
         )
+
+
+def check_rewards(name: str, bandit: "Bandit", rewards: np.ndarray, rounded: bool = False) -> None:
+    """Raise a ValueError if a bandit rules out some rewards that an environment has given."""
+    # A draw may round to an open end of its support, as one exponential in 2^23 does in float32.
+    support = bandit._now.offered_support
+    ends = np.nextafter(support.lower, -np.inf), np.nextafter(support.upper, np.inf)
+    try:
+        bandit.check_rewards(rewards[~np.isin(rewards, ends)] if rounded else rewards)
+    except RowError as error:
+        raise ValueError(
+            f"The bandit {name!r} cannot learn from this environment's rewards. Choose a model "
+            f"that allows them. {error.naming('one step')}"
+        ) from None
 
 
 def _numbers_of(state: State) -> Iterator[np.ndarray]:

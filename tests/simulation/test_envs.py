@@ -166,3 +166,63 @@ def test_a_faulty_environment_is_named(problem, reward, message):
 
     with pytest.raises(ValueError, match=message):
         bb.simulate(Mine(), {"it": bb.Bandit(3, bb.Average(), policy=bb.UCB())}, steps=5, runs=5)
+
+
+class Jackpot(bb.Environment):
+    """Pays `prize` once, at a step later than any that is tried beforehand."""
+
+    prize: float
+
+    def problem(self, rng):
+        return rng.xp.zeros((2, 1))
+
+    def advance(self, problem, rng):
+        return problem + 1
+
+    def reward(self, problem, arm, rng):
+        return rng.xp.where(problem[0] == 20, self.prize, arm)
+
+
+@pytest.mark.parametrize("prize", [2.0, -1.0, 0.5])
+def test_a_rare_reward_outside_the_support_is_an_error(prize):
+    bandits = {"it": bb.Bandit(2, bb.models.beta_bernoulli)}
+    with pytest.raises(ValueError, match=f"cannot learn .* is {prize:g}, outside"):
+        bb.simulate(Jackpot(prize), bandits, steps=30, runs=4, seed=0)
+    bb.simulate(Jackpot(1.0), bandits, steps=30, runs=4, seed=0)
+
+
+def test_a_draw_that_rounds_to_an_open_end_is_no_error():
+    class Waiting(Jackpot):
+        def reward(self, problem, arm, rng):
+            return rng.xp.where(problem[0] == 20, self.prize, 1.0 + arm)
+
+    bandits = {"it": bb.Bandit(2, bb.models.gamma_exponential, prior={"rate": 1})}
+    result = bb.simulate(Waiting(0.0), bandits, steps=30, runs=4, seed=0)
+    assert result.data.reward[0, 20] == 0
+
+
+def test_a_models_arms_in_another_order_are_refused():
+    arms, model = {"low": {"b": 50}, "high": {"a": 50}}, bb.models.beta_bernoulli
+    env, options = bb.envs.FromModel(model, arms), {"steps": 5, "runs": 20, "seed": 0}
+    with pytest.raises(ValueError, match=r"order \['low', 'high'\]"):
+        bb.simulate(env, {"it": bb.Bandit(dict(reversed(arms.items())), model)}, **options)
+    assert bb.simulate(env, {"it": bb.Bandit(arms, model)}, **options).summary().regret["it"] == 0
+
+
+def test_named_columns_are_not_misread():
+    X = pd.DataFrame({"age": [20.0, 70.0], "income": [9e4, 2e4]})
+    y, options = ["young", "old"], {"steps": 1, "runs": 20, "seed": 0}
+
+    def played(rows, **features):
+        prior, policy = {"mean": 0, "scale": 1}, bb.Greedy()
+        bandit = bb.Bandit(sorted(y), bb.models.linear, prior=prior, policy=policy, **features)
+        bandit.update(y * 2, [1, 1, 0, 0], X.iloc[[0, 1, 1, 0]], weight=100)
+        env = bb.envs.Classification(rows(bandit), y)
+        return bb.simulate(env, {"it": bandit}, **options).summary().optimal["it"]
+
+    with pytest.raises(ValueError, match=r"features\.encode"):
+        played(lambda bandit: X, features=X)
+    with pytest.raises(ValueError, match="features in the order"):
+        played(lambda bandit: X, n_features=["income", "age"])
+    assert played(lambda bandit: bandit.features.encode(X), features=X) == 1
+    assert played(lambda bandit: X, n_features=["age", "income"]) == 1
