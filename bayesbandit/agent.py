@@ -82,9 +82,7 @@ class Agent:
             (arms,), true for the arms that may be chosen.
         """
         with jax_settings(_is_x64()):
-            allowed = (
-                None if mask is None else _lane("mask", mask, (self.n_arms,), bool)
-            )
+            allowed = None if mask is None else _lane("mask", mask, (self.n_arms,), bool)
             plain = _in_default_precision(state)
             return plain.choose(_random(key), self._context(context), allowed)[0]
 

@@ -17,6 +17,7 @@ from bayesbandit.diagnostics.diagnose import diagnose
 from bayesbandit.diagnostics.findings import Diagnosis
 from bayesbandit.diagnostics.population import Population
 from bayesbandit.diagnostics.prior_check import PriorCheck
+from bayesbandit.errors import FitError
 from bayesbandit.inference.average import Average
 from bayesbandit.inference.posterior import LivePosterior
 from bayesbandit.inference.route import Route
@@ -25,9 +26,17 @@ from bayesbandit.live.arms import Arms, Label, Settings, as_label
 from bayesbandit.live.contexts import ContextLike, ContextSpec
 from bayesbandit.live.deciding import Among, Decision, Request
 from bayesbandit.live.features import Features
-from bayesbandit.live.feedback import Log, check_rewards, plain_row, read_log, read_rows
+from bayesbandit.live.feedback import (
+    Log,
+    check_rewards,
+    counted,
+    name_impossible_row,
+    plain_row,
+    read_log,
+    read_rows,
+)
 from bayesbandit.live.frames import RawRows
-from bayesbandit.live.inputs import Context
+from bayesbandit.live.inputs import NO_CONTEXT, Context
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.live.spec import Spec
 from bayesbandit.live.stepper import SpareDraws, Stepper
@@ -318,11 +327,17 @@ class Bandit:
         with self._stream.lock:
             head = self._head
             plain = context is trials is weight is sd is head.base.features.count is None
-            if plain and (row := plain_row(head.base, arm, reward, None)):
-                self._head = head.update(row)
-                return
-            checked, features = self._features.read(context)
-            head = self._updated(arm, reward, checked, trials, weight, sd)
+            checked = NO_CONTEXT
+            try:
+                if plain and (row := plain_row(head.base, arm, reward, None)):
+                    self._head = head.update(row)
+                    return
+                checked, features = self._features.read(context)
+                head = self._updated(arm, reward, checked, trials, weight, sd)
+            except FitError as error:
+                rows = read_rows(head.base, arm, reward, checked, trials, weight, sd)
+                name_impossible_row(head.base, rows, error)
+                raise
             if self._fix_names(features):
                 self._head = head
             else:
@@ -346,7 +361,7 @@ class Bandit:
         if isinstance(arm, Decision):
             raise TypeError("update takes the arm of a Decision: pass decision.arm.")
         now = head.snapshot()
-        rows = read_rows(now, arm, reward, context, trials, weight, sd)
+        rows = counted(read_rows(now, arm, reward, context, trials, weight, sd))
         if not len(rows.arm):
             return head
         state = now.state.update_batch(rows, self._stream.fold_in(now.version + 1))

@@ -35,3 +35,7 @@ class RowError(ValueError):
 
     def __str__(self) -> str:
         return self.naming(f"row {self.row}")
+
+
+class ImpossibleRowError(RowError, FitError):
+    """No posterior was found, and one row has no likelihood under the prior's draws."""

@@ -8,13 +8,15 @@ import numpyro.distributions as dist
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesbandit.errors import RowError
+from bayesbandit.errors import FitError, ImpossibleRowError, RowError
 from bayesbandit.live.arms import MAX_ARMS
 from bayesbandit.live.inputs import LARGEST, LARGEST_COUNT, Context, common_length, numbers
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.model.model import Model
 from bayesbandit.model.rows import Rows
+from bayesbandit.model.structure import LOG_LIKELIHOOD
 from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.random import NumpyRandom
 
 Log: TypeAlias = Mapping[str, ArrayLike] | pd.DataFrame
 """The arguments of `update` by name, or a table with such columns."""
@@ -22,6 +24,7 @@ Log: TypeAlias = Mapping[str, ArrayLike] | pd.DataFrame
 LOG_COLUMNS = ("arm", "reward", "context", "trials", "weight", "sd")
 ROUNDING = 1e-9  # by which a sum of rewards at a bound may pass it
 ANY_REWARD = -LARGEST, LARGEST
+ROWS_AT_ONCE, PRIOR_DRAWS = 4096, 256  # in the search for an impossible row: 8 MB of densities
 # Types whose checks need no NumPy call.
 LABELS = frozenset({str, int, np.str_, np.int64, np.int32})
 NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_})
@@ -53,7 +56,7 @@ def read_rows(
     weight: object,
     sd: object = None,
 ) -> Rows:
-    """Check some rows, where one label or number serves them all. Rows that count 0 are dropped."""
+    """Check some rows, where one label or number serves them all."""
     if isinstance(arm, str) or not np.iterable(arm):
         index = np.asarray(now.arms.find(np.asarray(arm, object).item()))
     else:
@@ -87,8 +90,32 @@ def read_rows(
         _check_trials(rows, now.model)
     check_rewards(now, rows)
     now.check_indices(context, rows.arm)
-    counted = np.asarray(rows.count) > 0
-    return rows if counted.all() else rows[counted]
+    return rows
+
+
+def counted(rows: Rows) -> Rows:
+    """Drop the rows that count 0."""
+    counts = np.asarray(rows.count) > 0
+    return rows if counts.all() else rows[counts]
+
+
+def name_impossible_row(now: Snapshot, rows: Rows, error: FitError) -> None:
+    """After a fit has failed, raise for any row that no draw from the prior allows."""
+    model, prior = now.require_model(), now.posterior.prior()
+    rows = rows.filled().as_means()
+    if model.structure.counts_successes:  # a Bernoulli's support does not move
+        rows = rows.replace(reward=np.minimum(rows.reward, 1), trials=1.0)
+    for start in range(0, len(rows.arm), ROWS_AT_ONCE):
+        some = rows[start : start + ROWS_AT_ONCE]
+        arms, position = np.unique(some.arm, return_inverse=True)
+        latents = prior.latents(NumpyRandom(np.random.default_rng(0)), PRIOR_DRAWS, arms)
+        with np.errstate(all="ignore"):
+            (density,) = model.select(arms).at_rows(
+                (LOG_LIKELIHOOD,), latents, some.replace(arm=position)
+            )
+        if (impossible := ~np.isfinite(density).any(-1) & (some.count > 0)).any():
+            row = start + impossible.argmax()
+            raise ImpossibleRowError("The model gives ", row, f" no likelihood. {error}") from None
 
 
 def check_rewards(now: Snapshot, rows: Rows) -> None:
@@ -176,7 +203,7 @@ def read_log(now: Snapshot, log: Log) -> Rows:
     context = log[features] if features else given.get("context")  # type: ignore[index]
     checked, _ = now.features.read(context)
     trials, weight, sd = map(given.get, ("trials", "weight", "sd"))
-    rows = read_rows(now, log["arm"], log["reward"], checked, trials, weight, sd)
+    rows = counted(read_rows(now, log["arm"], log["reward"], checked, trials, weight, sd))
     if not len(rows.arm):
         raise ValueError("log has no rows. Leave it out to use the most recent ones.")
     return rows.filled()

@@ -77,3 +77,15 @@ def test_a_policy_for_bounded_rewards_refuses_others(policy):
     bandit.update([0, 1], np.array([100, 500]) / 500)
     bandit.update([0, 1], [0, 10], trials=10)
     assert bandit.probabilities().idxmax() == 1
+
+
+def test_a_reward_beyond_a_bound_that_moves_is_named():
+    def capped(reward=None):
+        top = numpyro.sample("top", dist.Uniform(1.0, 10.0))
+        numpyro.sample("y", dist.Uniform(0.0, top), obs=reward)
+
+    bandit = bb.Bandit(2, capped, seed=0)
+    with pytest.raises(RowError, match="gives row 2 no likelihood") as error:
+        bandit.update([0, 1, 1], [99.0, 2.0, 11.0], weight=[0, 1, 1])
+    assert isinstance(error.value, bb.FitError)
+    assert bandit.state.seen == 0

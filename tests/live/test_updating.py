@@ -95,7 +95,7 @@ def test_rows_that_make_the_models_mean_undefined_are_refused():
 
     bandit = bb.Bandit(2, model, n_features=1)
     for arm, context in [(0, [-1.0]), ([0, 1], [[1.0], [-1.0]])]:
-        with pytest.raises(ValueError, match="not a finite number"):
+        with pytest.raises(ValueError, match=f"row {len(np.ravel(arm)) - 1} .*not a finite number"):
             bandit.update(arm, 1.0, context)
     with pytest.raises(ValueError, match="not a number"):
         bandit.choose([-1.0])

@@ -7,6 +7,7 @@ from typing import Self
 import jax
 import numpy as np
 
+from bayesbandit.errors import FitError
 from bayesbandit.inference.conjugate.design import dot, transform
 from bayesbandit.numerics.arrays import Array, Numeric, appended, namespace
 from bayesbandit.numerics.records import Record
@@ -64,7 +65,7 @@ class Weights(Record):
             one, own = type(self)(mean[k, None], root[k, None], squares[k, None]), columns[None]
             one = one.with_one(own) if columns.shape[1] == 1 else one.with_many(own[..., None])
             if not math.isfinite(one.squares.item()):
-                raise ValueError("The model's mean or σ is not a finite number on some row.")
+                raise FitError("The model's mean or σ is not a finite number. Check the context.")
             mean[k], root[k], squares[k] = one.mean, one.root, one.squares
         return type(self)(mean, root, squares)
 
