@@ -562,7 +562,7 @@ class Bandit:
         Parameters
         ----------
         context
-            The row at which `value` is taken. By default it is averaged over the rows of the log.
+            The row at which `value` is taken. By default it is averaged over the rows.
         over, weight
             Rows of context, and how much each counts. Values are averaged over them, draw by draw.
         log
@@ -707,7 +707,8 @@ class Bandit:
         left_open = context is over is weight is None
         now, population = (self._now, None) if left_open else self._look(context, over, weight)[:2]
         rows = now.window.rows() if log is None else read_log(now, log)
-        population = Population.typical(now, rows) if left_open else population
+        if left_open:
+            population = Population.typical(now, None if log is None else rows)
         return now, rows, population, self._stream.fold_in(now.version).generator
 
     def __reduce__(self) -> tuple[object, ...]:

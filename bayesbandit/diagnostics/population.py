@@ -37,12 +37,14 @@ class Population:
         return cls(context if kept.all() else context[:, kept], weights[kept] / weights.sum())
 
     @classmethod
-    def typical(cls, snapshot: Snapshot, rows: Rows | None) -> Self | None:
-        """Return the contexts of some rows of all arms, each as often as it was observed."""
-        if rows is not None and rows.context is not None:
-            return cls.of(rows.context, rows.count)
-        unit = snapshot.features.unit.columns
-        return None if unit is None else cls.of(unit)
+    def typical(cls, snapshot: Snapshot, log: Rows | None) -> Self | None:
+        """Return the contexts of a log or of the bandit's own rows, as often as each was seen."""
+        if (unit := snapshot.features.unit.columns) is None:
+            return None
+        rows = _own_rows(snapshot) if log is None else log
+        if rows is None or rows.context is None:
+            return cls.of(unit)
+        return cls.of(rows.context, rows.count)
 
     @property
     def size(self) -> int:
@@ -66,3 +68,14 @@ class Population:
         one = np.empty(groups, int)
         one[group] = np.arange(self.size)
         return Population(self.context.T[one].T, np.bincount(group, self.share))
+
+
+def _own_rows(snapshot: Snapshot) -> Rows | None:
+    """Return the recent rows and, unless they decay, a sample that stands for all earlier ones."""
+    window = snapshot.window
+    recent, earlier = window.rows(), window.earlier()
+    if recent is None or earlier is None or snapshot.state.decay is not None:
+        return recent
+    sample = earlier.rows[earlier.sampled(window.left)].filled()
+    weight = sample.weight * window.left / max(len(sample.arm), 1)
+    return Rows.joined([sample.replace(weight=weight), recent])

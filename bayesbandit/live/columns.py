@@ -12,6 +12,7 @@ from pandas.api.types import infer_dtype
 
 from bayesbandit.errors import RowError
 from bayesbandit.live.inputs import LARGEST
+from bayesbandit.live.spelling import clean_label
 from bayesbandit.numerics.records import cached
 
 # Each category costs every arm a weight; with more, the column is an identifier and not a context.
@@ -161,7 +162,7 @@ class Category:
         if text in places:
             return places[text]
         if not (text and isinstance(cell, NUMBER)):
-            return places.get(text.strip(), -1)
+            return places.get(clean_label(text), -1)
         if len(places) == len(self.categories):  # none spells a number, so this is no new one
             after = f" is the number {text}, but must be text, such as {self.categories[-1]!r}."
             raise RowError(f"The feature {self.name!r} in ", row, after)

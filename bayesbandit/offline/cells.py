@@ -1,7 +1,6 @@
 """From the cells of one column to labels or numbers, with nothing guessed."""
 
 import re
-import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesbandit.errors import RowError
+from bayesbandit.live.spelling import clean_label
 from bayesbandit.offline.tables import Connection, Table, quoted
 
 # Ten times the largest real use; more distinct labels mean a column of times or identifiers.
@@ -16,25 +16,10 @@ MAX_LABELS = 100_000
 # A way to read numbers is first tried on this many rows, since a wrong one usually fails early.
 FIRST_ROWS = 2048
 
-# Padding, soft hyphens, zero-width spaces and marks of direction. A joiner shows only within a word
-# of an Arabic or Indic script, or between emoji.
-_JOINING = "\u0600-\u0dff\u2190-\u2bff\ufe0f\U0001f000-\U0001faff"
-_INVISIBLE = re.compile(
-    "[\0\xad\u034f\u061c\u180e\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff]"
-    f"|(?<![{_JOINING}])[\u200c\u200d]|[\u200c\u200d](?![{_JOINING}])"
-)
-_SPACE = re.compile("[\xa0\u2000-\u200a\u202f\u205f]")
-
 # The patterns below are DuckDB's. Other letters beside digits make a label, such as "SKU 12".
 _CURRENCIES = "USD|EUR|GBP|JPY|CNY|INR|CAD|AUD|NZD|CHF|SEK|NOK|DKK|PLN|CZK|BRL|MXN|kr|zł|Kč"
 _UNIT = rf"%|[A-Z]{{0,2}}\p{{Sc}}|{_CURRENCIES}"
 _BOOLEAN_CASES = "when 'true' then 1 when 'yes' then 1 when 'false' then 0 when 'no' then 0"
-
-
-def clean_label(text: str) -> str:
-    """Give one spelling to all labels that differ only in what cannot be seen. NaN is empty."""
-    label = unicodedata.normalize("NFC", _SPACE.sub(" ", _INVISIBLE.sub("", text))).strip()
-    return "" if label in ("NaN", "nan", "-nan") else label
 
 
 @dataclass

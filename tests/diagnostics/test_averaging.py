@@ -74,6 +74,15 @@ def test_reports_average_over_the_rows_by_default(segments):
     plt.close("all")
 
 
+def test_the_rows_before_the_last_2000_count_too(tmp_path):
+    bandit = bb.Bandit(1, bb.models.linear, prior={"mean": 0, "scale": 1}, n_features=1, seed=0)
+    bandit.update(0, 0.0, np.repeat([0.0, 1.0], [27_000, 3000])[:, None])  # sorted by segment
+    bandit.save(tmp_path / "b")
+    for same in (bandit, bb.load(tmp_path / "b")):
+        # An even sample of 2,000 misses the share of a stretch by a few of its rows at most.
+        assert same.to_arviz().attrs["context"] == pytest.approx([0.1], abs=5 / 2000)
+
+
 def test_diagnose_sees_a_tail_that_the_mean_context_hides():
     bandit = bb.Bandit(2, revenue, n_features=1, seed=0)
     bandit.update(0, 0.0, [[-6], [6]])  # arm 1 has no rows, and its value at 0 is certain

@@ -16,6 +16,7 @@ import polars as pl
 import pytest
 
 import bayesbandit as bb
+from bayesbandit.cli import main
 from bayesbandit.errors import RowError
 
 ROWS = [
@@ -124,7 +125,7 @@ def test_an_empty_cell_of_the_sample_is_a_category_that_a_missing_one_joins():
     features = one_column(pd.Categorical(["z2", "", "z10"], ["", "z2", "z10", "unused"]))
     assert features.names == ["x=", "x=z2", "x=z10", "x=unused"]
     assert both_ways(features, "") == both_ways(features, np.nan) == [1, 0, 0, 0]
-    assert both_ways(features, " z2 ") == [0, 1, 0, 0]
+    assert both_ways(features, " z\u200b2\xa0") == [0, 1, 0, 0]
 
 
 class Plan(str, enum.Enum):  # noqa: UP042  # whose str() is not its value
@@ -321,6 +322,34 @@ def test_compiled_code_takes_encoded_rows_and_a_simulation_refuses_raw_ones():
     agent, key = bandit.agent(), jax.random.key(0)
     rows = [bandit.features.encode({"age": age}) for age in (25, 75)]
     assert [agent.choose(agent.init(key), key, row) for row in rows] == [0, 1]
+
+
+def test_a_saved_analysis_takes_the_raw_rows_of_its_log(tmp_path):
+    rng, n = np.random.default_rng(0), 400
+    log = pd.DataFrame({"arm": rng.choice(["a", "b"], n), "age": rng.integers(18, 80, n)})
+    log["city"] = rng.choice(["Sa\u0303o\xa0Paulo", "Oslo", ""], n)
+    log["shop"], log["member"] = rng.choice(["01", "02"], n), rng.random(n) < 0.5
+    mean = log["age"] / 10 + log["city"].str.len() + 3 * (log["shop"] == "02") + log["member"]
+    log.assign(y=mean + rng.normal(size=n)).to_csv(tmp_path / "log.csv", index=False)
+    options = [
+        "--arm",
+        "arm",
+        "--reward",
+        "y",
+        "--context",
+        "age",
+        "city",
+        "member",
+        "--categorical",
+        "shop",
+        "--json",
+    ]
+    main(["analyze", str(tmp_path / "log.csv"), *options, "--save", str(tmp_path / "b")])
+    bandit, rows = bb.load(tmp_path / "b"), pd.read_csv(tmp_path / "log.csv")
+    for i, row in enumerate(rows[:12].to_dict("records")):
+        table = bandit.summary(row)
+        assert (abs(table["mean"] - mean[i]) < 4 * table["sd"]).all()
+        assert (table["sd"] < 0.3).all()  # a category that was taken for a new one is far wider
 
 
 def test_an_analysis_that_format_1_saved_gives_the_same_answers(tmp_path):
