@@ -1,5 +1,7 @@
 """The errors that are particular to this library."""
 
+from typing import SupportsInt
+
 
 class ModelError(ValueError):
     """A model is outside the contract, or its prior settings are not valid."""
@@ -24,7 +26,7 @@ class FitError(ValueError):
 class RowError(ValueError):
     """One row of the input is bad. The message is `before`, the row's name, and `after`."""
 
-    def __init__(self, before: str, row: int, after: str) -> None:
+    def __init__(self, before: str, row: SupportsInt, after: str) -> None:
         super().__init__(before, int(row), after)
         self.before, self.row, self.after = before, int(row), after
 

@@ -203,4 +203,5 @@ class State(Generic[P], Record):
     def _remembered(self, memory: Memory, earlier: Memory, rows: Rows, rng: Random) -> Memory:
         view = self._whole_view(rng, rows.context, None, self.offered)
         view.memory, view.earlier = memory, earlier
+        view.floor = 0.0 if self.floor is None else self.floor
         return self.policy.learn(view, rows)

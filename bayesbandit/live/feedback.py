@@ -68,8 +68,8 @@ def read_rows(
     if sd is not None:
         if trials is None:
             raise ValueError("sd needs trials: the number of rewards behind each mean and sd.")
-        missing = pd.isna(np.asarray(sd))
-        given["sd"] = np.where(missing, np.nan, numbers("sd", np.where(missing, 0, sd), 0))
+        missing = pd.isna(raw := np.asarray(sd)) | np.ma.getmask(sd)  # type: ignore[arg-type]
+        given["sd"] = np.where(missing, np.nan, numbers("sd", np.where(missing, 0, raw), 0))
     for name, array in given.items():
         if array.ndim > 1:
             raise ValueError(
@@ -131,7 +131,7 @@ def check_rewards(now: Snapshot, rows: Rows) -> None:
     if (support := now.support) is not None:
         refuse(
             support.holds(rows.reward, rows.arm, rows.trials),
-            lambda row: support.objection(rows.reward[row], rows.arm[row], trials[row]),
+            lambda row: support.objection(rows.reward.item(row), rows.arm.item(row), trials[row]),
         )
     if (ends := now.spec.reward_range) is not None:
         (low, high), name = ends, type(now.spec.policy).__name__

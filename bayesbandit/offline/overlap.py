@@ -24,7 +24,7 @@ def check_logged(
     if unlogged.sum() > MAX_UNLOGGED_SHARE and 1 - weight.mean() > unlogged.sum() / 2:
         raise ValueError(
             f"The bandit makes {unlogged.sum():.0%} of its choices among arms that the log never "
-            f"shows, such as {labels[unlogged.argmax()]!r}. Remove them, or log them first."
+            f"shows, such as {labels[int(unlogged.argmax())]!r}. Remove them, or log them first."
         )
 
 

@@ -13,7 +13,8 @@ class Exp3(RandomPolicy):
     """Choose with chances p = (1 - γ) w / Σ w + γ / K, for K arms with rewards in [0, 1].
 
     A reward multiplies its arm's weight w by exp(γ reward / (K p)), with p as it was before the
-    update and without any mask. The policy reads rewards, and uses neither posterior nor context.
+    update, with any floor and without any mask. The policy reads rewards, and uses neither
+    posterior nor context.
 
     Parameters
     ----------
@@ -52,12 +53,17 @@ class Exp3(RandomPolicy):
 
     def learn(self, view: View, rows: Rows) -> Array:
         n_arms = len(view.memory)
-        gain = self.gamma / n_arms * rows.weight * rows.reward / self._chances(view, view.earlier)
+        own = self._chances(view, view.earlier)
+        chances = view.floor + (1 - view.floor * _allowed(view)) * own
+        gain = self.gamma / n_arms * rows.weight * rows.reward / chances
         return view.relative(view.memory + view.xp.where(one_hot(rows.arm, n_arms), gain, 0))
 
     def forget(self, memory: Array, factor: Numeric) -> Array:
         return memory * factor
 
     def _chances(self, view: View, memory: Array) -> Array:
-        allowed = len(view.memory) if view.mask is None else view.mask.sum(0, dtype=view.rng.dtype)
-        return (1 - self.gamma) * view.softmax(memory) + self.gamma / allowed
+        return (1 - self.gamma) * view.softmax(memory) + self.gamma / _allowed(view)
+
+
+def _allowed(view: View) -> Numeric:
+    return len(view.memory) if view.mask is None else view.mask.sum(0, dtype=view.rng.dtype)

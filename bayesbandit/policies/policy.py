@@ -44,6 +44,8 @@ class View:
         or None for all.
     earlier
         In `Policy.learn`, the memory from before the first row of this update.
+    floor
+        In `Policy.learn`, the least chance that the bandit gives each arm, or 0.
     """
 
     posterior: Posterior
@@ -54,6 +56,7 @@ class View:
     rng: Random
     candidates: Array | None = None
     earlier: Memory = None
+    floor: Numeric = 0.0
 
     @property
     def xp(self) -> ModuleType:

@@ -128,6 +128,7 @@ def test_the_remedy_for_means_with_trials_gives_the_right_sd():
         ([5, 5], [1, -1], "sd in row 1"),
         ([5, 5], [1, np.inf], "sd in row 1"),
         ([5, 5], [1, None], "Row 1 .* missing"),
+        ([5, 5], np.ma.array([1, 2], mask=[0, 1]), "Row 1 .* missing"),
         ([5, 1], 1, "Row 1 .* at least two"),
         ([5, 2.5], 1, "Row 1 .* whole"),
     ],

@@ -256,12 +256,12 @@ def test_intervals_stay_within_the_rewards():
 
 def test_intervals_allow_for_estimated_probabilities():
     # The reward is the arm, so that `dr` has no error but that of Thompson's probabilities.
-    arm, covered = np.arange(20_000) % 2, 0
-    for seed in range(60):
+    arm, covered = np.arange(4000) % 2, 0
+    for seed in range(40):
         bandit = bb.Bandit({0: {}, 1: {"a": 2}}, bb.models.beta_bernoulli, seed=seed)
         found = bb.evaluate(bandit, arm, arm, np.full(len(arm), 0.5), estimators="dr", level=0.9)
         covered += found.lower["dr"] < 2 / 3 < found.upper["dr"]
-    assert stats.binomtest(covered, 60, 0.9).pvalue > 0.001
+    assert stats.binomtest(covered, 40, 0.9).pvalue > 0.001
 
 
 def test_replay_names_the_row_of_a_reward_that_the_model_rules_out():

@@ -183,3 +183,12 @@ def test_information_directed_finds_the_mix_with_the_lowest_ratio():
     assert 0.1 < exact < 0.9
     found = bernoulli(bb.InformationDirected(1024), a, b).choose(n=2000).mean()
     assert found == pytest.approx(exact, abs=4 * (exact * (1 - exact) / 2000) ** 0.5)
+
+
+def test_exp3_divides_by_the_chance_that_the_floor_gave():
+    bandit, log_weights = bb.Bandit(3, bb.Average(), policy=bb.Exp3(0.2), floor=0.2), np.zeros(3)
+    for arm in (0, 0, 0, 1, 0, 2):
+        chances = 0.2 + 0.4 * (0.8 * special.softmax(log_weights) + 0.2 / 3)
+        assert bandit.probabilities().to_numpy() == pytest.approx(chances)
+        bandit.update(arm, 0.9)
+        log_weights[arm] += 0.2 * 0.9 / (3 * chances[arm])
