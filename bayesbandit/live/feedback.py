@@ -68,7 +68,7 @@ def read_rows(
     if sd is not None:
         if trials is None:
             raise ValueError("sd needs trials: the number of rewards behind each mean and sd.")
-        missing = pd.isna(raw := np.asarray(sd)) | np.ma.getmask(sd)  # type: ignore[arg-type]
+        missing = pd.isna(raw := np.asarray(sd)) | np.ma.getmask(sd)  # type: ignore[call-overload]
         given["sd"] = np.where(missing, np.nan, numbers("sd", np.where(missing, 0, raw), 0))
     for name, array in given.items():
         if array.ndim > 1:

@@ -93,7 +93,7 @@ class Support:
 
 
 def _has_density(
-    structure: ModelStructure, evaluate: Callable[..., list[Array]], end: np.ndarray
+    structure: ModelStructure, evaluate: Callable[..., list[Array]], end: Array
 ) -> np.ndarray:
     """Say for each arm whether a reward at one end may have a density that is neither 0 nor ∞.
 
@@ -107,4 +107,4 @@ def _has_density(
         free[name] = generator.normal(size=(*shape, POINTS))
     with np.errstate(all="ignore"):
         (density,) = evaluate((LOG_LIKELIHOOD,), unconstrained=free, reward=end[:, None])
-    return np.isfinite(density).any(-1)
+    return np.asarray(np.isfinite(density).any(-1))
