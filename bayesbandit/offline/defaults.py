@@ -14,8 +14,9 @@ from bayesbandit.saving.encoding import built_in_models
 
 # A Normal stands in for counts whose rates lie this many sd from 0, and from 1 for successes.
 MIN_DISTANCE = 4.0
-# A fit by particles takes about 3 ms for each distinct row. More rows make their mean Normal.
-MAX_DISTINCT, MAX_ROWS = 3000, 100_000
+# Particles take about 3 ms for each distinct row and 50 ms for each arm. Beyond these sizes a
+# closed form is taken, which rests on the means being nearly Normal.
+MAX_DISTINCT, MAX_ROWS, MAX_ARMS = 3000, 100_000, 200
 # How far a negative binomial may miss the share of zeros, or of the rest, beyond chance.
 ZEROS_TOLERANCE, ZEROS_ERRORS = 0.1, 3.0
 
@@ -135,7 +136,8 @@ def _is_skewed(rewards: Rewards) -> bool:
 
 
 def _is_small(rewards: Rewards) -> bool:
-    return len(rewards.arm) <= MAX_ROWS and len(rewards.distinct[0]) <= MAX_DISTINCT
+    few = len(rewards.arm) <= MAX_ROWS and len(rewards.log.arm.categories) <= MAX_ARMS
+    return few and len(rewards.distinct[0]) <= MAX_DISTINCT
 
 
 def _has_negative_binomial_zeros(rewards: Rewards) -> bool:

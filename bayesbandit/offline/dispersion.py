@@ -68,11 +68,14 @@ class Dispersion:
         # The ratio of the sandwich variance of an arm's mean to the model's variance of it.
         seen = np.bincount(arm, (trials * (rate - mean)) ** 2)
         expected = np.bincount(arm, parts := weight * scale * free)
-        if not (dof := round(free.sum())):
+        if not round(free.sum()):
             typical = np.average([unit * scale, trials], 1, weight)
             return cls(1.0, 0, False, *map(float, typical))
-        # Satterthwaite's degrees of freedom, less one for the arm's mean.
-        own_dof = np.maximum(expected**2 / np.maximum(np.bincount(arm, parts**2), TINY) - 1, 1)
+        # Satterthwaite's degrees of freedom. An arm's own allow for its mean, and for the fourth
+        # cumulant by which a rare count's square varies more than a Normal's.
+        dof = max(round(parts.sum() ** 2 / (parts @ (weight * scale))), 1)
+        noise = np.bincount(arm, parts * (parts + (family is not NORMAL) / 2))
+        own_dof = np.maximum(expected**2 / np.maximum(noise, TINY) - 1, 1)
         own = seen / np.maximum(expected, TINY)
         clear = special.chdtrc(own_dof, own * own_dof / MAX_DISPERSION) < LEVEL / len(own)
         typical = np.average([unit * scale, trials], 1, parts)

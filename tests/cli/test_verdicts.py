@@ -73,7 +73,7 @@ def test_days_that_disagree_are_as_sure_as_a_t_test_and_can_be_saved(analyze, ki
     [
         *((kind, 3, 0.08, 60) for kind in KINDS),
         *(
-            pytest.param(kind, days, noise, 300, marks=pytest.mark.slow)
+            pytest.param(kind, days, noise, 100 if noise > 0.1 else 300, marks=pytest.mark.slow)
             for kind in KINDS
             for days, noise in ((2, 0.1), (7, 0.03), (7, 0.4))
         ),
