@@ -12,10 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from bayesbandit import models, overdispersed
 from bayesbandit.bandit import Bandit
+from bayesbandit.diagnostics import curvature
 from bayesbandit.diagnostics.findings import Diagnosis, Finding
 from bayesbandit.errors import RowError
 from bayesbandit.live.features import Features
 from bayesbandit.live.inputs import LARGEST
+from bayesbandit.offline.cells import clean_label
 from bayesbandit.offline.defaults import MAX_DISTINCT, Choice, choose_model
 from bayesbandit.offline.logs import Log
 from bayesbandit.offline.priors import CREDIBLE_LEVEL, weak_prior
@@ -80,8 +82,13 @@ class Analysis:
     def diagnosis(self) -> Diagnosis:
         """The checks of the bandit against the whole log."""
         found = self.bandit.diagnose(log=self.observations)
-        doubt = self.model.doubt
-        return found if doubt is None else replace(found, findings=(doubt, *found.findings))
+        # A missed term may cancel in the average over the rows, but not at one context.
+        findings = tuple(
+            replace(x, bears_on_ranking=True) if self.at and x.check in curvature.WORDS else x
+            for x in (self.model.doubt, *found.findings)
+            if x is not None
+        )
+        return replace(found, findings=findings)
 
     @property
     def objections(self) -> list[Finding]:
@@ -149,7 +156,7 @@ def _analysis(
         choice = choose_model(rewards, given.keys())
         model = built_in_models()[choice.name]
     else:
-        choice = Choice(getattr(model, "__name__", repr(model)), "as asked")
+        choice = Choice(getattr(model, "__name__", repr(model)), "as asked", asked=True)
     takes_context = "context" in inspect.signature(model).parameters
     if takes_context != (log.context is not None):
         remedy = "needs --context columns" if takes_context else "takes no --context columns"
@@ -179,9 +186,9 @@ def _fixed(context: pd.DataFrame, at: Mapping[str, str]) -> pd.DataFrame:
         if name not in context:
             raise ValueError(f"--at names {name!r}, but the context columns are {list(context)}.")
         if isinstance(dtype := context[name].dtype, pd.CategoricalDtype):
-            if text not in dtype.categories:
+            if (label := clean_label(text)) not in dtype.categories:
                 raise ValueError(f"--at: column {name!r} has no category {quoted(text)}.")
-            over[name] = pd.Series(text, context.index, dtype)
+            over[name] = pd.Series(label, context.index, dtype)
         elif abs(number := float(pd.to_numeric(text, errors="coerce"))) <= LARGEST:
             over[name] = number
         else:
@@ -195,9 +202,8 @@ def _learn(bandit: Bandit, rows: Observations, rewards: Rewards) -> None:
         bandit.update(**rows)
         return
     first, copies = rewards.distinct
-    distinct = {
-        name: x if x is None else cast(Any, x).take(first, axis=0) for name, x in rows.items()
-    }
+    columns = cast(dict[str, Any], rows)
+    distinct = {name: x.take(first, axis=0) for name, x in columns.items() if x is not None}
     try:
         bandit.update(**distinct, weight=copies)
     except RowError as error:

@@ -2,9 +2,10 @@
 
 import inspect
 from collections.abc import Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from bayesbandit.diagnostics.findings import Finding
 from bayesbandit.errors import RowError
@@ -19,15 +20,8 @@ MIN_DISTANCE = 4.0
 MAX_DISTINCT, MAX_ROWS, MAX_ARMS = 3000, 100_000, 200
 # How far a negative binomial may miss the share of zeros, or of the rest, beyond chance.
 ZEROS_TOLERANCE, ZEROS_ERRORS = 0.1, 3.0
-
-UNKNOWN_SPREAD = Finding(
-    "unknown spread",
-    "No two rows show how much the rewards vary. They were taken for counts of independent "
-    "events, but look the same as totals or means of amounts, for which that is far too sure.",
-    "If they do count events, give --model {}. If they are means, give their sds with --sd. For "
-    "totals, give a row for each day.",
-    bears_on_ranking=True,
-)
+# Counts grow in proportion to their trials, and means not at all. This lies between the two powers.
+MIN_GROWTH, GROWTH_LEVEL = 0.5, 0.001
 
 
 @dataclass(frozen=True)
@@ -37,6 +31,7 @@ class Choice:
     name: str
     reason: str
     doubt: Finding | None = None
+    asked: bool = False
 
 
 def choose_model(rewards: Rewards, settings: Set[str] = frozenset()) -> Choice:
@@ -48,7 +43,7 @@ def choose_model(rewards: Rewards, settings: Set[str] = frozenset()) -> Choice:
             inspect.signature(built_in_models()[x]).parameters for x in (choice.name, plain)
         )
         if not settings <= own.keys() and settings <= its.keys():
-            return Choice(plain, "--prior gives its settings")
+            return Choice(plain, "--prior gives its settings", asked=True)
     return choice
 
 
@@ -113,11 +108,41 @@ def _for_counts(rewards: Rewards) -> Choice:
         name = rewards.either("beta_binomial", "beta_binomial_regression")
     else:
         name = rewards.either("negative_binomial", "negative_binomial_regression")
-    # Whole trials may be visitors, and the reward what they spent.
-    if not dispersion.dof and not (rewards.trials % 1).any():
-        remedy = UNKNOWN_SPREAD.remedy.format(name)
-        return Choice(name, reason, replace(UNKNOWN_SPREAD, remedy=remedy))
-    return Choice(name, reason)
+    return Choice(name, reason, _doubt(rewards, name))
+
+
+def _doubt(rewards: Rewards, name: str) -> Finding | None:
+    """Object to whole rewards that may well be no counts, as revenue in cents is not."""
+    remedy = (
+        f"If they are means, give their sds with --sd. If they count events, give --model {name}."
+    )
+    if (rewards.trials % 1).any():  # an exposure, and no number of rewards
+        return None
+    if not rewards.dispersion.dof:
+        message = (
+            "No two rows show how much the rewards vary. They were taken for counts of independent "
+            "events, but look the same as totals or means of amounts, which vary far more."
+        )
+        remedy += " For totals, give a row for each day."
+        return Finding("unknown spread", message, remedy, bears_on_ranking=True)
+    if rewards.dispersion.excessive and _ignore_their_trials(rewards):
+        message = "The rewards were taken for counts, but they do not grow with their trials."
+        return Finding("not counts", message, remedy, bears_on_ranking=True)
+    return None
+
+
+def _ignore_their_trials(rewards: Rewards) -> bool:
+    """Regress the logarithm of the rewards on that of the trials, within arms."""
+    arm, rows = rewards.arm, np.bincount(rewards.arm)
+    if rewards.log.reward.min() == 0 or (dof := len(arm) - len(rows) - 1) < 1:
+        return False
+    logs = np.log([rewards.trials, rewards.log.reward])
+    x, y = (each - (np.bincount(arm, each) / rows)[arm] for each in logs)
+    if x @ x < TINY:
+        return False
+    slope = x @ y / (x @ x)
+    error = np.sqrt(((y - slope * x) ** 2).sum() / dof / (x @ x))
+    return bool(slope < MIN_GROWTH and slope - special.stdtrit(dof, GROWTH_LEVEL) * error < 1)
 
 
 def _times(ratio: float) -> str:

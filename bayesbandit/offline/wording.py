@@ -21,10 +21,12 @@ def answer(analysis: Analysis) -> list[str]:
         return [f'The log has only the arm "{table.index[0]}", so there is nothing to compare.']
     if leader is None:
         checks = ", ".join(dict.fromkeys(finding.check for finding in analysis.objections))
+        advice = "Without --model and --prior, a model is chosen from the rewards."
         return [
             f"No winner can be named: the checks reject the model ({checks}).",
             "Do not act on the figures below, which are that model's. Follow the remedy, and "
             "until then split the traffic evenly.",
+            *([advice] if analysis.model.asked else []),
         ]
     row, spec = table.loc[leader], value_format(table)
     chance = f"Its chance of being best is {percent(row['p_best'])}."

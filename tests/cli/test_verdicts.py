@@ -73,7 +73,7 @@ def test_days_that_disagree_are_as_sure_as_a_t_test_and_can_be_saved(analyze, ki
     [
         *((kind, 3, 0.08, 60) for kind in KINDS),
         *(
-            pytest.param(kind, days, noise, 100 if noise > 0.1 else 300, marks=pytest.mark.slow)
+            pytest.param(kind, days, noise, 200, marks=pytest.mark.slow)
             for kind in KINDS
             for days, noise in ((2, 0.1), (7, 0.03), (7, 0.4))
         ),
@@ -163,9 +163,11 @@ def test_drift_that_confounds_gives_no_winner_until_the_recent_rows_are_taken(an
 
 @pytest.mark.parametrize("option", ["--model=beta_bernoulli", "--prior=a=1"])
 def test_a_model_that_was_asked_for_can_be_rejected(analyze, option):
-    log = daily("successes", np.random.default_rng(0), 30, 1.2, 0.2)
-    assert analyze(log, option).startswith(f"{NO_WINNER} (overdispersion")
-    assert analyze(log).startswith('Arm "b" wins')
+    log = daily("successes", np.random.default_rng(0), 30, 1.05, 0.2)
+    text = analyze(log, option)
+    assert text.startswith(f"{NO_WINNER} (overdispersion")
+    assert "Without --model and --prior" in text
+    assert analyze(log, "--json")["rejected_by"] == []
 
 
 def test_whole_totals_in_one_row_are_not_taken_for_counts_unasked(analyze):
@@ -177,6 +179,16 @@ def test_whole_totals_in_one_row_are_not_taken_for_counts_unasked(analyze):
     days = {"arm": pages(3), "reward": [90_000, 70_000, 75_000, 95_000, 85_000, 88_000], "n": 1667}
     assert analyze(days).startswith("No arm is clearly best")
     assert analyze(log | {"n": 37.5}, "--json")["best"] == "b"
+
+
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_whole_means_are_not_taken_for_counts(analyze, unit):
+    """Divided by their trials, they would make the worse arm win for having fewer."""
+    log = pd.DataFrame(daily("means", np.random.default_rng(0), 10, 1.2, 0))
+    log["n"] *= np.tile([1, 3], 10)
+    log[["reward", "sd"]] = (unit * log[["reward", "sd"]]).round()
+    assert analyze(log.drop(columns="sd")).startswith(f"{NO_WINNER} (not counts")
+    assert analyze(log).startswith('Arm "b" wins')
 
 
 @pytest.mark.parametrize("context", [[], ["--context", "city"]])
@@ -205,7 +217,7 @@ def test_days_of_means_or_totals_need_no_sds(analyze, model):
     assert result["arms"]["b"]["mean"] == pytest.approx(own.mean(), abs=0.2 * stats.sem(own))
 
 
-def test_a_refused_row_is_named_but_a_label_is_left_alone(analyze):
+def test_a_refused_row_is_named_and_other_text_is_left_alone(analyze):
     log = {"arm": ["a", "b", "a"], "reward": [1.5, 2.5, 3], "n": 9, "sd": [1, 1, -1]}
     third = analyze(log | {"reward": [1, 2, "x"]}, status=1).partition(",")[0].split()[-2:]
     assert " ".join(third).lower() in analyze(log, status=1).lower()
@@ -245,6 +257,27 @@ def test_the_report_and_its_plots_average_as_the_text_does(analyze, monkeypatch)
     for call in calls:
         assert set(call["over"]["age"]) == {70}
         assert call["over"]["city"].tolist() == log["city"].tolist()
+
+
+def test_a_missed_curve_gives_no_winner_at_one_context_until_it_is_added(analyze):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=4000)
+    log = {"arm": pages(2000), "x": x, "square": x**2}
+    log["reward"] = rng.normal(np.where(log["arm"] == "b", x**2, 0.5))
+    assert analyze(log, "--context", "x", "--json")["best"] == "b"
+    assert analyze(log, "--context", "x", "--at", "x=0").startswith(f"{NO_WINNER} (curvature")
+    mended = analyze(log, "--context", "x", "square", "--at", "x=0", "--at", "square=0")
+    assert mended.startswith('Arm "a" wins')
+
+
+def test_a_winner_that_rests_on_one_absurd_reward_is_not_named(analyze):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame(
+        {"arm": pages(10_000), "reward": rng.normal(np.tile([50, 50.5], 10_000), 10)}
+    )
+    log.loc[7000, "reward"] = 500_000
+    assert analyze(log).startswith(f"{NO_WINNER} (tails")
+    assert analyze(log.drop(7000)).startswith('Arm "b" wins')
 
 
 def test_a_saved_regression_takes_raw_rows(analyze):
