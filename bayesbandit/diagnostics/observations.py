@@ -96,7 +96,7 @@ class Observations:
     places
         Each row's position among all that were learned, if they are a sample of those.
     extremes
-        Further rows, which were kept for their rewards.
+        Further rows, which are searched only for outliers.
     """
 
     rows: Rows
@@ -114,17 +114,22 @@ class Observations:
         window = snapshot.window
         if snapshot.state.decay is not None or (earlier := window.earlier()) is None:
             return cls.of(snapshot, recent)
-        sampled = earlier.sampled(window.left)
         places = np.arange(window.total - len(recent.arm), window.total)
-        both = joined(earlier.part(sampled), Earlier(recent, places))
+        kept = joined(earlier, Earlier(recent, places))
+        even, is_recent = kept.sampled(window.left), kept.positions >= window.left
+        before, both = kept.rows[even & ~is_recent], kept.part(even | is_recent)
+        sorted_before = not len(before.arm) or _sorted(before)
         # Rewards that have stopped look sorted too, but the earlier ones then do not.
-        stopped = not np.ptp(recent.reward[: len(recent.arm) // 2])
-        if not sampled.any() or _sorted(earlier.rows[sampled]) or (_sorted(recent) and not stopped):
+        stopped = not (sorted_before or np.ptp(recent.reward[: len(recent.arm) // 2]))
+        # A sample of a table of counts may lack the rows that count most.
+        if _sorted(recent) and not stopped and np.all(kept.rows.weight == 1):
+            return replace(cls.of(snapshot, kept.rows[even], even=True), extremes=kept.rows[~even])
+        if sorted_before or (_sorted(recent) and not stopped):
             return replace(cls.of(snapshot, recent), extremes=earlier.rows)
         offered = both.part(np.isin(both.rows.arm, snapshot.arms.offered))
         found = cls.of(snapshot, both.rows)
         places = offered.positions[len(offered.positions) - len(found.rows.arm) :]
-        return replace(found, places=places, extremes=earlier.rows[~sampled])
+        return replace(found, places=places, extremes=kept.rows[~(even | is_recent)])
 
     def share_before(self, row: int) -> float:
         """Return the share of the rows that came before one, with those that they stand for."""
@@ -133,7 +138,8 @@ class Observations:
         return float(self.places[row - 1] + 1) / float(self.places[-1] + 1)
 
     @classmethod
-    def of(cls, snapshot: Snapshot, rows: Rows) -> Self:
+    def of(cls, snapshot: Snapshot, rows: Rows, even: bool = False) -> Self:
+        """Prepare the last rows that were learned, or an `even` sample of them, if sorted."""
         complete, decay = is_complete(snapshot, rows), snapshot.state.decay
         if decay is not None:
             age = np.cumsum(rows.count[::-1])[::-1] - rows.count
@@ -143,9 +149,9 @@ class Observations:
             rows = rows[np.isin(rows.arm, snapshot.arms.offered)]
         if not len(rows.arm):
             return cls(rows, 0, rows, np.zeros(0, int), complete, False)
-        start = first_in_time(rows)
+        start = len(rows.arm) if even else first_in_time(rows)
         unordered = bool(2 * start > len(rows.arm) and rows.count.sum() >= MIN_OBSERVATIONS)
-        if not complete:  # the end of a sorted table is no sample of it
+        if not (complete or even):  # the end of a sorted table is no sample of it
             rows, start = rows[start:], 0
         if not len(rows.arm):
             return cls(rows, 0, rows, np.zeros(0, int), complete, unordered)

@@ -68,9 +68,10 @@ class RewardChecks:
         self._coverage()
 
     def _levels(self, residuals: Residuals | None) -> None:
-        """Check the prior and the arms' means. Drift or the prior may explain a gap in those."""
+        """Check the prior and the arms' means. The prior or earlier rows may explain a gap."""
         snapshot, sample, ranking = self.snapshot, self.observations.sample, self.ranking
-        gaps = [] if residuals is None or self.findings else list(level.check(snapshot, residuals))
+        drifted = self.findings and not self.observations.complete
+        gaps = [] if residuals is None or drifted else list(level.check(snapshot, residuals))
         missed = [snapshot.arms.find(label) for gap in gaps for label in gap.arms]
         conflicts = conflict.check(snapshot, sample, ranking.population, missed, self.generator)
         self.findings += [
@@ -114,22 +115,25 @@ class RewardChecks:
         if not parts:
             return
         self.checked.append(f"the fit to {np.asarray(rows.trials)[judged].sum():,.0f} observations")
-        if rows.is_summary.any() and (wrong_sigma := self._within(parts[0], latents)):
-            self.findings += wrong_sigma  # then the means are off too
+        within = self._within(parts[0], latents) if rows.is_summary.any() else []
+        if any(finding.bears_on_ranking for finding in within):
+            self.findings += within  # with too small a σ, the means are off too
             return
         every, extremes = self.observations.rows, self.observations.extremes
         every = every if extremes is None else Rows.joined([extremes, every])
         far = outliers.find(snapshot, latents, every, sample[judged], residuals, self.generator)
         self.checked.append("outliers")
-        symptoms: list[Symptom] = []
-        for part in parts:
-            symptoms = symptoms or [*part.zeros(), *part.spread(residuals), *part.tails()]
+        found = (x for c in parts[::-1] for x in (*c.zeros(), *c.spread(residuals), *c.tails()))
+        symptoms = list({symptom.check: symptom for symptom in found}.values())
         symptoms = symptoms if far is None else _with(snapshot, symptoms, far)
         # Any other fault changes the shape too, but for a prior that the rewards have outweighed.
         explained = any(x.bears_on_ranking or x.check != "prior conflict" for x in self.findings)
         for part in [] if explained else parts:
             symptoms = symptoms or list(part.shape())
-        self._advise(symptoms, far, residuals)
+        if symptoms:
+            self._advise(symptoms, far, residuals)
+        else:
+            self.findings += within
 
     def _within(self, part: Comparison, latents: Latents) -> list[Finding]:
         (noise,) = predictive.noise(self.snapshot.require_model(), latents, part.sample.rows)
@@ -141,8 +145,6 @@ class RewardChecks:
     def _advise(
         self, symptoms: list[Symptom], far: outliers.Outliers | None, residuals: Residuals
     ) -> None:
-        if not symptoms:
-            return
         support, complete = self.snapshot.require_model().support, self.observations.complete
         checks, sample = [symptom.check for symptom in symptoms], self.observations.sample
         shape_matters = self.ranking.rests_on_shape(residuals, complete)

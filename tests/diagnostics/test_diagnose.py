@@ -131,9 +131,10 @@ def test_sound_summaries(rng, model):
 
 
 def test_faults_in_summaries(rng):
-    found = problems_of("gaussian", **summarised(rng, day_sd=0.3))
-    assert found["overdispersion"].bears_on_ranking
-    assert "drift" not in found
+    for day_sd in 0.3, 3:
+        found = problems_of("gaussian", **summarised(rng, day_sd=day_sd))
+        assert found["overdispersion"].bears_on_ranking
+        assert not {"drift", "underdispersion"} & found.keys()
     (found,) = problems_of("known", **summarised(rng, 1, sigma=2)).values()
     assert (found.check, found.bears_on_ranking) == ("overdispersion", True)
     assert float(found.message.split("rows is ")[1].split()[0]) == pytest.approx(4, rel=0.25)
@@ -300,6 +301,11 @@ def test_a_sorted_batch_is_no_drift(rng, name, by, rows):
         assert bandit.diagnose().ok
         bandit.update(rng.integers(3, size=100), reward[:100])
         assert bandit.diagnose().ok
+
+
+def test_the_fit_to_a_long_sorted_batch_is_checked(rng):
+    reward = np.sort(rng.negative_binomial(2, 2 / 7, 30_000))
+    assert "overdispersion" in problems(taught("counts", 0, reward))
 
 
 def test_the_tail_of_an_aggregated_batch_is_no_drift(rng):

@@ -99,6 +99,15 @@ def test_drift_confounds_means_of_trials_too(rng):
     assert bearing(means, arm=arm, reward=np.linspace(0, 0.4, 200) + noise, trials=trials)["drift"]
 
 
+def test_drift_that_does_not_hides_no_fault_that_does(rng):
+    def alike(arm, reward=None):
+        numpyro.sample("reward", dist.Normal(numpyro.sample("mu", dist.Normal()), 1), obs=reward)
+
+    arm = np.arange(4000) % 2
+    reward = rng.normal(np.linspace(0, 0.6, 4000) + 0.4 * arm)
+    assert bearing(alike, arm=arm, reward=reward)["level"]
+
+
 def test_a_trend_does_where_one_arm_followed_the_other(rng):
     reward = rng.normal(np.linspace(0, 1, 4000))
     assert bearing("gaussian", arm=np.arange(4000) // 2000, reward=reward) == {"drift": True}

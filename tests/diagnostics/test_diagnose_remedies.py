@@ -249,9 +249,9 @@ def test_a_feature_in_small_units(rng):
     assert bandit.diagnose().ok
 
 
-def test_sorted_rows_and_little_data(rng):
+def test_sorted_rows(rng):
     arm, reward = np.arange(9000) % 2, rng.normal(size=9000)
     order = np.argsort(reward)
     bandit = taught("known", arm[order], reward[order], 2)
-    assert "log=" in notes(bandit)["order"].remedy
+    assert "in order of time" in notes(bandit)["order"].remedy
     assert not bandit.diagnose(log={"arm": arm, "reward": reward}).findings
