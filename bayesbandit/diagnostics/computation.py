@@ -4,9 +4,11 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.special import softmax
 
 from bayesbandit.diagnostics import text
 from bayesbandit.diagnostics.findings import Finding
+from bayesbandit.diagnostics.observations import ratio
 from bayesbandit.inference.fit import Fit
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.numerics.arrays import Array
@@ -21,6 +23,8 @@ DIVERGENT_SHARE, SMALL_STEPS = 0.01, 0.875
 MIN_BFMI = 0.3  # Betancourt's rule of thumb
 MIN_DIVERSITY = 0.5
 MAX_PARETO_K, K_ERROR = 0.7, 0.1  # Vehtari and others' limit, and an estimate's standard error
+MAX_CHANGE = 0.15  # of a value's mean or sd, in sds
+CONTEXTS = 16  # recent ones, at which the values of a guide are examined
 
 NON_CENTRED = (
     "Write a hierarchical prior in its non-centred form (z ~ Normal(0, 1), then mu + tau * z), or "
@@ -78,11 +82,36 @@ def check(snapshot: Snapshot, fit: Fit) -> tuple[list[str], list[Finding]]:
             f"The SVI guide may be a poor match for the posterior: Pareto k is {np.nanmax(k):.2f}, "
             f"above {MAX_PARETO_K}. A mean-field guide is too sure where latents are correlated."
         )
-        significant = bool(np.nanmax(k) > MAX_PARETO_K + selection_bias)
+        poor = blocks.index[k > MAX_PARETO_K + selection_bias]
+        significant = bool(len(poor)) and _guide_moves_values(snapshot, fit, poor)
         findings += blocks.finding("Pareto k", k - MAX_PARETO_K, message, RICHER_GUIDE, significant)
     if fit.steps is not None and (steps := fit.steps[blocks.index].max()) > 0:
         figures.append(f"SVI converged in {steps:,.0f} steps")
     return figures, findings
+
+
+def _guide_moves_values(snapshot: Snapshot, fit: Fit, blocks: Array) -> bool:
+    """Say whether importance weights change the values of some blocks, or are too uneven to tell.
+
+    A guide often misses the tail of a latent, such as a hierarchy's scale, that they hardly feel.
+    """
+    assert fit.guide is not None and fit.log_ratio is not None
+    model, recent = snapshot.require_model(), snapshot.window.rows()
+    context = None if recent is None or recent.context is None else recent.context[:, -CONTEXTS:]
+    arms = snapshot.arms.offered[np.isin(model.block_of(snapshot.arms.offered), blocks)]
+    values = model.select(arms).values_of_pairs(model.take(fit.guide, arms), context)
+    w = softmax(np.nan_to_num(fit.log_ratio[model.block_of(arms)], nan=-np.inf), axis=-1)
+    w = np.minimum(w, w.shape[1] ** -0.5)  # truncated, as by Ionides (2008)
+    w = (w / w.sum(1, keepdims=True))[:, None]
+    if (1 / (w**2).sum(-1) < MIN_ESS).any():
+        return True
+    z = ratio(values - values.mean(-1, keepdims=True), values.std(-1, keepdims=True))
+    for x in z, (z**2 - (z**2).mean(-1, keepdims=True)) / 2:  # changes of the mean and of the sd
+        change = (w * x).sum(-1, keepdims=True)
+        error = np.sqrt(((w * (x - change)) ** 2).sum(-1, keepdims=True))
+        if not (abs(change) - 2 * error <= MAX_CHANGE).all():
+            return True
+    return False
 
 
 def _chains(blocks: Blocks, fit: Fit, chains: int) -> tuple[list[str], list[Finding]]:

@@ -29,6 +29,9 @@ class Fit:
     pareto_k
         For SVI: the tail index of the guide's importance ratios at its last fit, (blocks,). Above
         0.7 the guide is a poor match. It is NaN for a block that was never fitted.
+    guide, log_ratio
+        For SVI: the guide's own draws at its last fit, as `latents`, and the logarithm of the
+        posterior over the guide at each, (blocks, draws).
     steps
         For SVI: the optimiser steps that the last fit took to converge, (blocks,). A fit that does
         not converge raises, so it is never recorded.
@@ -41,3 +44,5 @@ class Fit:
     diversity: np.ndarray | None = None
     pareto_k: np.ndarray | None = None
     steps: np.ndarray | None = None
+    guide: dict[str, np.ndarray] | None = None
+    log_ratio: np.ndarray | None = None

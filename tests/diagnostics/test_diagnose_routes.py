@@ -142,7 +142,7 @@ def test_the_non_centred_form_mends_a_funnel():
 @pytest.mark.parametrize(
     ("check", "few", "more"),
     [
-        ("ESS", bb.NUTS(num_samples=20), bb.NUTS(num_samples=500)),
+        ("ESS", bb.NUTS(num_samples=32), bb.NUTS(num_samples=500)),
         ("weight ESS", bb.SMC(num_particles=64), bb.SMC(num_particles=1000)),
     ],
 )
@@ -153,3 +153,20 @@ def test_more_draws_mend_too_few(check, few, more):
         bandit.update(made.arm, made.reward)
         found = {problem.check: problem.bears_on_ranking for problem in bandit.diagnose().problems}
         assert found.get(check) if route is few else not found
+
+
+@pytest.mark.slow
+def test_a_guide_that_misses_only_the_tail_of_a_scale_gets_a_note():
+    made = example("hierarchical_clicks")
+    bandits = [bb.Bandit(3, made.model, inference=route, seed=0) for route in ("svi", "smc")]
+    for bandit in bandits:
+        bandit.update(made.arm, made.reward)
+    guide, exact = (bandit.summary() for bandit in bandits)
+    assert (abs(guide - exact)[["mean", "sd"]].max(axis=1) < 0.2 * exact["sd"]).all()
+    assert not altered(bandits[0], lambda fit: {"pareto_k": np.array([0.9])})
+
+    def tilted(fit):
+        centre = fit.guide["centre"]
+        return {"pareto_k": np.array([0.9]), "log_ratio": 0.8 * centre[None] / centre.std()}
+
+    assert "Pareto k" in altered(bandits[0], tilted)

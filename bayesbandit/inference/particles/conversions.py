@@ -1,5 +1,6 @@
 """A live posterior in its other forms: for diagnostics, for compiled code, and for a file."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import jax
@@ -30,10 +31,16 @@ def as_fit(posterior: "ParticlePosterior", weight_ess: np.ndarray, rng: Random) 
         shuffle = np.argsort(rng.uniform(*index.shape)[..., 0])
         return np.take_along_axis(index, shuffle, -1)
 
+    def in_order(weighted: WeightedDraws, where: Where) -> np.ndarray:
+        return np.broadcast_to(np.arange(n), (*getattr(where, "shape", ()), n))
+
     drawn = Readings(posterior).latents_at(np.arange(model.n_arms), evenly, rng, n)
     fit = Fit({name: np.asarray(x) for name, x in drawn.items()}, route.chains, {}, weight_ess)
     each = [posterior.draws_of(block).particles for block in range(model.n_blocks)]
     info = {name: np.array([x.info[name] for x in each]) for name in each[0].info}
+    if "log_ratio" in info:
+        guide = Readings(posterior).latents_at(np.arange(model.n_arms), in_order, rng, n)
+        fit = replace(fit, guide=dict(guide), log_ratio=info["log_ratio"])  # type: ignore[arg-type]
     return route.described(fit, [x.unconstrained for x in each], info)
 
 
