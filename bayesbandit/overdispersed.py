@@ -61,8 +61,14 @@ def gaussian_means(
     trials: Array, reward: Array | None = None, *, mean: float, scale: float, correlation: float = 1
 ) -> None:
     """Means of `trials` rewards as in `gaussian`, any two of which have this `correlation`."""
-    mu, sigma = _normal(mean, scale)
-    _means(mu, sigma, correlation, trials, reward)
+    _means(*_normal(mean, scale), correlation, trials, reward)
+
+
+def gaussian_totals(
+    trials: Array, reward: Array | None = None, *, mean: float, scale: float, correlation: float = 1
+) -> None:
+    """As `gaussian_means`, for the sums of the rewards."""
+    _totals(*_normal(mean, scale), correlation, trials, reward)
 
 
 def linear_means(
@@ -76,16 +82,7 @@ def linear_means(
     weight_scale: Numeric = 1.0,
 ) -> None:
     """As `gaussian_means`, with a mean that is linear in the context."""
-    mu, sigma = _normal(mean, scale)
-    _means(mu + _effect(context, sigma * weight_scale), sigma, correlation, trials, reward)
-
-
-def gaussian_totals(
-    trials: Array, reward: Array | None = None, *, mean: float, scale: float, correlation: float = 1
-) -> None:
-    """As `gaussian_means`, for the sums of the rewards."""
-    mu, sigma = _normal(mean, scale)
-    _means(mu * trials, sigma * trials, correlation, trials, reward)
+    _means(*_linear(context, mean, scale, weight_scale), correlation, trials, reward)
 
 
 def linear_totals(
@@ -99,9 +96,7 @@ def linear_totals(
     weight_scale: Numeric = 1.0,
 ) -> None:
     """As `linear_means`, for the sums of the rewards."""
-    mu, sigma = _normal(mean, scale)
-    mu = mu + _effect(context, sigma * weight_scale)
-    _means(mu * trials, sigma * trials, correlation, trials, reward)
+    _totals(*_linear(context, mean, scale, weight_scale), correlation, trials, reward)
 
 
 def _log_odds(rate: float) -> Array:
@@ -115,6 +110,13 @@ def _log_rate(rate: float) -> Array:
 def _normal(mean: float, scale: float) -> tuple[Array, Array]:
     sigma = _unknown_sigma(scale)
     return numpyro.sample("intercept", dist.Normal(mean, sigma / MEAN_STRENGTH**0.5)), sigma
+
+
+def _linear(
+    context: Array, mean: float, scale: float, weight_scale: Numeric
+) -> tuple[Array, Array]:
+    mu, sigma = _normal(mean, scale)
+    return mu + _effect(context, sigma * weight_scale), sigma
 
 
 def _effect(context: Array, sd: Numeric) -> Array:
@@ -141,3 +143,7 @@ def _counts(log_rate: Array, spread: float, trials: Array, reward: Array | None)
 def _means(loc: Array, sd: Array, correlation: float, trials: Array, reward: Array | None) -> None:
     share = correlation + (1 - correlation) / trials
     numpyro.sample("reward", dist.Normal(loc, sd * jnp.sqrt(share)), obs=reward)
+
+
+def _totals(loc: Array, sd: Array, correlation: float, trials: Array, reward: Array | None) -> None:
+    _means(loc * trials, sd * trials, correlation, trials, reward)

@@ -33,7 +33,10 @@ def print_json(analysis: Analysis) -> None:
 def _json_result(analysis: Analysis) -> dict[str, object]:
     context = None
     if (features := analysis.bandit.features) is not None:
-        columns = [asdict(column) for column in features.columns]
+        columns = [
+            {key: x for key, x in asdict(column).items() if key != "reach"}
+            for column in features.columns
+        ]
         context = {"features": features.names, "columns": columns, "at": analysis.at}
     return {
         "verdict": wording.answer(analysis)[0],

@@ -284,7 +284,9 @@ def test_a_saved_regression_takes_raw_rows(analyze):
     rng = np.random.default_rng(0)
     age = rng.normal(40, 12, 2000)
     log = {"arm": pages(1000), "age": age, "reward": rng.normal(2 + 0.1 * age)}
-    analyze(log, "--context", "age", "--save", "state.bandit")
+    result = analyze(log, "--context", "age", "--save", "state.bandit", "--json")
+    column = {"name": "age", "centre": age.mean(), "spread": age.std(), "fill": None}
+    assert result["context"] == {"features": ["age"], "columns": [pytest.approx(column)], "at": {}}
     found = bb.load("state.bandit").summary({"age": 50})["mean"]
     assert found.tolist() == pytest.approx([7, 7], abs=0.15)
 
