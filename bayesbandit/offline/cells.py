@@ -1,5 +1,6 @@
 """From the cells of one column to labels or numbers, with nothing guessed."""
 
+import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,7 +37,7 @@ class Column:
 
     def labels(self) -> pd.Categorical:
         """Read text, as `clean_label` spells it."""
-        db, text = self.table.db, f"coalesce({self._text}, '')"
+        db, text = self.table.db, f"coalesce({self._raw}, '')"
         distinct = f"select distinct {text} from {self.table.name} limit {MAX_LABELS + 1}"
         label = f"{self.table.name}_label{self.position}"
         db.execute(f"create type {label} as enum ({distinct})")
@@ -46,7 +47,8 @@ class Column:
                 "the limit for labels. Check that it is the right column."
             )
         raw = self._select(f"{text}::{label} as x").df()["x"].array
-        codes, clean = pd.Index(map(clean_label, raw.categories), dtype=object).factorize()
+        texts = map(_json_text, raw.categories) if self.table.layout.json else raw.categories
+        codes, clean = pd.Index(map(clean_label, texts), dtype=object).factorize()
         return pd.Categorical.from_codes(codes[raw.codes], clean.astype(object))
 
     @cached_property
@@ -99,8 +101,8 @@ class Column:
         """Count the cells that are numbers, and those that are not empty."""
         number = f"coalesce({self._plain_sql}, {self._number_sql('.')}, {self._number_sql(',')})"
         # Each distinct text is parsed once, and all plain numbers as one.
-        cell = f"if({self._plain_sql} is null, {self._text}, '0') as c{self.position}"
-        distinct = f"select {cell}, null::double as n{self.position}, count(*) as times"
+        cell = f"if({self._plain_sql} is null, {self._raw}, '0') as c{self.position}"
+        distinct = f"select {cell}, count(*) as times"
         return self.table.db.execute(
             f"""select sum(if({number} is null, 0, times)),
             sum(if(trim({self._text}) > '', times, 0))
@@ -118,15 +120,20 @@ class Column:
         return self.table.db.execute(f"select {columns} from {self.table.name} {where}")
 
     @property
-    def _text(self) -> str:
+    def _raw(self) -> str:
         return f"c{self.position}::varchar"
+
+    @property
+    def _text(self) -> str:
+        return f"({self._raw}->>'$')" if self.table.layout.json else self._raw
 
     @property
     def _stored(self) -> str:
         """The SQL for a cell's value where the file stores it as a number, and not as text."""
+        if self.table.layout.json:
+            return f"if(starts_with({self._raw}, '\"'), null, try_cast({self._raw} as double))"
         cell = f"c{self.position}"
-        typed = f"if(typeof({cell}) = 'VARCHAR', null, try_cast({cell} as double))"
-        return f"n{self.position}" if self.table.layout.mixed else typed
+        return f"if(typeof({cell}) = 'VARCHAR', null, try_cast({cell} as double))"
 
     @property
     def _plain_sql(self) -> str:
@@ -161,3 +168,7 @@ class Column:
             return f"case when {matches} then try_cast({bare} as double) end"
         return f"""coalesce({self._stored}, case when {matches} then try_cast({bare} as double)
             else case lower(trim({text})) {_BOOLEAN_CASES} end end)"""
+
+
+def _json_text(cell: str) -> str:
+    return json.loads(cell) if cell.startswith('"') else "" if cell == "null" else cell

@@ -23,8 +23,8 @@ from bayesbandit.offline.tables import Connection, Layout, column_positions, hea
 HEADER_LINES = 100
 # The records whose keys are a JSON file's columns; DuckDB's own sample has this size.
 JSON_SAMPLE = 20_480
-# Characters to decode at a time. The header is looked for in the first block.
-BLOCK = 1 << 20
+# Characters to decode: first enough to hold the header, and then blocks that fit the cache.
+FIRST_BLOCK, BLOCK = 1 << 20, 1 << 17
 DELIMITERS = ",;\t|"
 
 # At the end of a file, DuckDB silently drops a quote that never closes, and the rows in it. This
@@ -66,7 +66,7 @@ def _text_blocks(path: Path, encoding: str) -> Iterator[str]:
             xopen(path.absolute(), "rb", threads=0) as data,
             io.TextIOWrapper(data, encoding) as file,
         ):
-            yield file.read(BLOCK).removeprefix("\ufeff")
+            yield file.read(FIRST_BLOCK).removeprefix("\ufeff")
             yield from iter(lambda: file.read(BLOCK), "")
     except LookupError:
         raise ValueError(f"There is no text encoding {encoding!r}. {_ENCODINGS}") from None
@@ -169,7 +169,7 @@ def _load_json(db: Connection, table: str, text: Iterator[str], wanted: Sequence
         except duckdb.InvalidInputException:
             _check_json(path.read_text("utf-8"))
             raise
-    return Layout(names, "record", _counted(db, table), decimal=".", mixed=True)
+    return Layout(names, "record", _counted(db, table), decimal=".", json=True)
 
 
 def _check_json(text: str) -> None:
@@ -195,16 +195,11 @@ def _load_records(db: Connection, table: str, path: str, wanted: Sequence[str]) 
         raise ValueError('It has no records, such as {"arm": "a", "reward": 1}.')
     header = list(keys.elements())
     names = [header[p] for p in column_positions(header, wanted)]
-    columns = ", ".join(
-        f"""if(starts_with(f{i}, '"'), f{i}->>'$', nullif(f{i}::varchar, 'null')) as c{i},
-        if(starts_with(f{i}, '"'), null, try_cast(f{i}::varchar as double)) as n{i}"""
-        for i in range(len(names))
-    )
-    fields = ", ".join(f"cells[{i + 1}] as f{i}" for i in range(len(names)))
+    columns = ", ".join(f"cells[{i + 1}] as c{i}" for i in range(len(names)))
     pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in names]
     db.execute(
-        f"""create table {table} as select {columns} from (
-        select {fields} from (select json_extract(json, $pointers) as cells from {records}))""",
+        f"""create table {table} as select {columns}
+        from (select json_extract(json, $pointers) as cells from {records})""",
         {"path": path, "pointers": pointers},
     )
     return names
@@ -255,14 +250,10 @@ def _load_workbook(
     positions = column_positions(header, wanted)
     if others := [n for (n, _), score in scores.items() if n != name and score[0] == len(wanted)]:
         raise ValueError(f"Sheets {name!r} and {others[0]!r} both have the columns. Give --sheet.")
-    cells = {}
-    for i, p in enumerate(positions):
-        numbers = [row[p] if isinstance(row[p], int | float) else None for _, row in rows]
-        cells[f"c{i}"] = pd.Series([_text(row[p]) for _, row in rows], dtype=object)
-        cells[f"n{i}"] = pd.Series(numbers, dtype=float)
-    db.from_df(pd.DataFrame(cells)).create(table)
+    cells = {f"c{i}": [_json(row[p]) for _, row in rows] for i, p in enumerate(positions)}
+    db.from_df(pd.DataFrame(cells, dtype=object)).create(table)
     places = [place for place, _ in rows]
-    return Layout([header[p] for p in positions], "row", places, skipped=start, mixed=True)
+    return Layout([header[p] for p in positions], "row", places, skipped=start, json=True)
 
 
 def _filled_rows(sheet: CalamineSheet) -> list[tuple[int, list]]:
@@ -279,3 +270,7 @@ def _filled_rows(sheet: CalamineSheet) -> list[tuple[int, list]]:
 def _text(cell: object) -> str:
     """Spell a workbook's cell as it shows: every number is a float there, also the label 1."""
     return f"{cell:.15g}" if isinstance(cell, float) else str(cell).strip()
+
+
+def _json(cell: object) -> str:
+    return _text(cell) if type(cell) in (int, float) else json.dumps(_text(cell))

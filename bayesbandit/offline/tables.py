@@ -28,9 +28,8 @@ class Layout:
         The decimal mark that the format implies, if any.
     skipped
         The rows of title above the header.
-    mixed
-        Whether a column may hold both text and numbers. The table then has it twice: all as text,
-        and as `n{i}` the cells that are stored as numbers.
+    json
+        Whether the cells are JSON values, so that one column can hold both text and numbers.
     """
 
     names: list[str]
@@ -38,7 +37,7 @@ class Layout:
     places: Sequence[int] | np.ndarray
     decimal: str | None = None
     skipped: int = 0
-    mixed: bool = False
+    json: bool = False
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,13 @@ def test_parquet_columns_of_every_type(read):
     }
 
 
+@pytest.mark.parametrize("escaped", [True, False])
+def test_json_text_is_read_as_written(read, escaped):
+    labels = ["x", "null", "café 🎰", 'say "hi"', "a\\b", "a\nb"]
+    records = [{"arm": label, "reward": "1"} for label in labels]
+    assert list(read(json.dumps(records, ensure_ascii=escaped), "log.json").arm) == labels
+
+
 def test_a_json_key_is_not_a_path(read):
     record = {"a": {"b": "inner"}, "a/b": "slash", "a.b": "dot", "~1": "tilde", "*": "star"}
     for key in ("a/b", "a.b", "~1", "*"):
