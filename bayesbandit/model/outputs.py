@@ -26,6 +26,7 @@ from bayesbandit.model.trace import (
     HURDLES,
     Message,
     Trace,
+    can_be_rebuilt,
     has_sampler,
     is_discrete,
     log_prob,
@@ -62,7 +63,8 @@ def row_outputs(trace: Trace, inputs: Mapping[Key, jax.Array]) -> Outputs:
     if trace.value_sites:
         with suppress(NotImplementedError):
             outputs[MEAN] = trace.mean
-    if "sample" in vars(type(fn)) and not type(fn).__module__.startswith("numpyro."):
+    is_own = "sample" in vars(type(fn)) and not type(fn).__module__.startswith("numpyro.")
+    if is_own or not can_be_rebuilt(fn):
         # A distribution of the user's own cannot be rebuilt later, so its sampler is traced.
         with suppress(NotImplementedError):
             outputs["draw", name] = fn.sample(as_key(inputs[KEY]))

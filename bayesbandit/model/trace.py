@@ -86,7 +86,17 @@ def has_sampler(distribution: Distribution) -> bool:
             or kind.sample is Distribution.sample
         )
 
-    return not any(map(doubtful, jax.tree.leaves(distribution, is_leaf=doubtful)))
+    doubts = map(doubtful, jax.tree.leaves(distribution, is_leaf=doubtful))
+    return not any(doubts) and can_be_rebuilt(distribution)
+
+
+def can_be_rebuilt(distribution: Distribution) -> bool:
+    """Say whether a distribution survives as a pytree. NumPyro's HurdleNegativeBinomial2 fails."""
+    try:
+        jax.tree.map(lambda leaf: leaf, distribution)
+    except AttributeError:
+        return False
+    return True
 
 
 def log_prob(site: Message, value: jax.Array) -> jax.Array:

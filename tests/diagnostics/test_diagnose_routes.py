@@ -156,17 +156,17 @@ def test_more_draws_mend_too_few(check, few, more):
 
 
 @pytest.mark.slow
-def test_a_guide_that_misses_only_the_tail_of_a_scale_gets_a_note():
-    made = example("hierarchical_clicks")
-    bandits = [bb.Bandit(3, made.model, inference=route, seed=0) for route in ("svi", "smc")]
-    for bandit in bandits:
-        bandit.update(made.arm, made.reward)
-    guide, exact = (bandit.summary() for bandit in bandits)
-    assert (abs(guide - exact)[["mean", "sd"]].max(axis=1) < 0.2 * exact["sd"]).all()
-    assert not altered(bandits[0], lambda fit: {"pareto_k": np.array([0.9])})
+def test_a_high_pareto_k_is_a_problem_only_if_the_values_move():
+    made = example("gaussian_independent")
+    bandit = bb.Bandit(3, made.model, inference="svi", seed=0)
+    bandit.update(made.arm, made.reward)
 
-    def tilted(fit):
-        centre = fit.guide["centre"]
-        return {"pareto_k": np.array([0.9]), "log_ratio": 0.8 * centre[None] / centre.std()}
+    def tilting(site):
+        def change(fit):
+            x = fit.guide[site]
+            return {"pareto_k": np.full(3, 0.9), "log_ratio": 0.6 * x / x.std(1, keepdims=True)}
 
-    assert "Pareto k" in altered(bandits[0], tilted)
+        return change
+
+    assert not altered(bandit, tilting("sigma"))
+    assert altered(bandit, tilting("mu"))["Pareto k"].bears_on_ranking

@@ -12,6 +12,7 @@ import numpyro
 from jax.flatten_util import ravel_pytree
 from numpyro import handlers, infer
 from numpyro.infer import autoguide
+from numpyro.infer.util import log_density
 
 from bayesbandit.inference.fit import Fit
 from bayesbandit.inference.particles import chains, guides
@@ -184,9 +185,7 @@ class SVI(ParticleRoute):
         # Every round uses the same noise, so that draws differ only where the guide does.
         keys = jax.random.split(jax.random.fold_in(key, 0), at.draws.shape[1])
         draws = jax.vmap(partial(guided.draw, params), out_axes=-1)(keys).astype(dtype)
-        elbo = infer.Trace_ELBO()
-        loss = partial(elbo.loss, param_map=params, model=guided.model, guide=guided.guide)
-        log_ratio = -jax.vmap(loss)(keys).astype(dtype)
+        log_ratio = jax.vmap(partial(_log_ratio, guided, params))(keys).astype(dtype)
 
         sd, before = draws.std(1), at.draws.std(1)
         moved = jnp.concatenate([(draws - at.draws).mean(1) / sd, jnp.log(sd / before)])
@@ -209,6 +208,12 @@ class Round(NamedTuple):
     number: jax.Array
     steps: jax.Array
     converged: jax.Array
+
+
+def _log_ratio(guided: guides.Guided, params: guides.Params, key: jax.Array) -> jax.Array:
+    """Return the log of the posterior over the guide, at the draw that `key` gives."""
+    log_guide, sites = log_density(handlers.seed(guided.guide, key), (), {}, params)
+    return log_density(handlers.replay(guided.model, sites), (), {}, params)[0] - log_guide
 
 
 def _tail_index(log_ratio: np.ndarray) -> float:
