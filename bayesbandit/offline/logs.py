@@ -125,9 +125,11 @@ def _tried(log: Log) -> Log:
     arm, n = log.arm[kept].remove_unused_categories(), len(log.arm) - len(kept)
     gone = ", ".join(map(quoted, log.arm.categories.difference(arm.categories)[:NAMES_SHOWN]))
     note = f"Skipped {n:,} row{'s' * (n > 1)} with 0 trials{f', and all of {gone}' * bool(gone)}."
-    context = None if log.context is None else log.context.iloc[kept].reset_index(drop=True)
-    for name in () if context is None else context.select_dtypes("category"):
-        context[name] = context[name].cat.remove_unused_categories()
+    context = log.context
+    if context is not None:
+        context = context.iloc[kept].reset_index(drop=True)
+        for name in context.select_dtypes("category"):
+            context[name] = context[name].cat.remove_unused_categories()
     return Log(
         arm,
         log.reward[kept],
