@@ -16,8 +16,6 @@ from gallery import gallery_model
 from numpyro import handlers
 
 import bayesbandit as bb
-from bayesbandit.bandit import _bandit_of
-from bayesbandit.live.stream import Stream
 
 
 def shared_slopes(context, arm, n_arms, reward=None):
@@ -80,8 +78,8 @@ CASES = CLOSED_FORMS | GENERAL
 
 
 @cache
-def prepared(name):
-    """Return a bandit before any reward, and a function that draws rewards in the world `key`."""
+def world(name):
+    """Return a function that draws rewards in the world `key`."""
     case = CASES[name]
     takes = inspect.signature(case.model).parameters
 
@@ -101,14 +99,14 @@ def prepared(name):
         every = jax.vmap(rewards, (0, None, None, None))(keys, noise, arm, context)
         return every[arm, jnp.arange(len(arm))]
 
-    options = {"prior": case.prior, "inference": case.inference, "n_features": case.n_features}
-    return bb.Bandit(case.arms, case.model, seed=0, **options), pull
+    return pull
 
 
 def alarms(name, seed):
     """Run one bandit, and return the names of the problems that `diagnose` finds in it."""
-    case, (start, pull), rng = CASES[name], prepared(name), np.random.default_rng(seed)
-    bandit = _bandit_of(start._now, Stream(seed))
+    case, pull, rng = CASES[name], world(name), np.random.default_rng(seed)
+    options = {"prior": case.prior, "inference": case.inference, "n_features": case.n_features}
+    bandit = bb.Bandit(case.arms, case.model, seed=seed, **options)  # compiled code is shared
     for batch in range(case.batches):
         context = case.n_features and rng.normal(size=(case.batch, case.n_features))
         arm = bandit.choose(context, n=case.batch)
