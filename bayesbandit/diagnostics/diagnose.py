@@ -22,10 +22,11 @@ def diagnose(
     own: bool,
 ) -> Diagnosis:
     """Check the computation, and the model against `rows`: a log, or the bandit's `own` window."""
+    checked: list[str] = []
     if snapshot.model is None:
         message = "Average() has no model and no posterior, so only drift can be checked."
         advice = "For uncertainty, use a model from bb.models."
-        findings, checked = [Finding("no model", message, advice, problem=False)], []
+        findings = [Finding("no model", message, advice, problem=False)]
     else:
         findings, checked = _computation(snapshot, generator)
         findings += _moments(snapshot, population, generator)

@@ -128,8 +128,8 @@ class Observations:
             return replace(cls.of(snapshot, recent), extremes=earlier.rows)
         offered = both.part(np.isin(both.rows.arm, snapshot.arms.offered))
         found = cls.of(snapshot, both.rows)
-        places = offered.positions[len(offered.positions) - len(found.rows.arm) :]
-        return replace(found, places=places, extremes=kept.rows[~(even | is_recent)])
+        last = offered.positions[len(offered.positions) - len(found.rows.arm) :]
+        return replace(found, places=last, extremes=kept.rows[~(even | is_recent)])
 
     def share_before(self, row: int) -> float:
         """Return the share of the rows that came before one, with those that they stand for."""
@@ -171,4 +171,4 @@ def by_arm(arm: Array, x: Array, n_arms: int) -> np.ndarray:
 
 def ratio(total: Array, count: Array) -> np.ndarray:
     """Divide, with 0 where the divisor is 0, as for an arm without rows."""
-    return total / np.where(count > 0, count, np.inf)
+    return np.divide(total, np.where(count > 0, count, np.inf))

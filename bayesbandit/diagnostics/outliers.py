@@ -77,7 +77,7 @@ def _suspects(snapshot: Snapshot, latents: Latents, rows: Rows, sizes: Array) ->
     else:
         (density,) = predictive.log_likelihood(model, latents, rows)
     density = np.where(sizes[rows.arm] > 0, np.nan_to_num(density, nan=-np.inf), np.inf)
-    n = min(SUSPECTS, np.count_nonzero(density < np.inf))
+    n = min(SUSPECTS, int(np.count_nonzero(density < np.inf)))
     return rows[np.argpartition(density, n - 1)[:n]]
 
 

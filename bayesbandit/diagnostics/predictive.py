@@ -106,13 +106,13 @@ def _chunks(latents: Latents) -> Iterator[Latents]:
 def _at_pairs(model: Model, outputs: tuple[Key, ...], latents: Latents, rows: Rows) -> list[Array]:
     """Return some outputs as arrays (draws, rows)."""
     n_rows, draws = len(rows.arm), next(iter(latents.values())).shape[-1]
-    results = [np.empty((draws, n_rows)) for _ in outputs]
+    results: list[np.ndarray] = [np.empty((draws, n_rows)) for _ in outputs]
     for first in range(0, n_rows, ROWS_IN_CACHE):
         some = slice(first, first + ROWS_IN_CACHE)
         for i, chunk in enumerate(_chunks(latents)):
             for result, x in zip(results, model.at_rows(outputs, chunk, rows[some]), strict=True):
                 result[i * DRAWS_AT_ONCE : (i + 1) * DRAWS_AT_ONCE, some] = x.T
-    return results
+    return [*results]
 
 
 def _sampled(model: Model, latents: Latents, rows: Rows, key: Array) -> Array:

@@ -88,7 +88,7 @@ class Ranking:
         if not (abs(residuals.sums(r * r * r)) > MAX_SKEWNESS * squares**1.5).any():
             return False
         # The comparison should survive a cap on the few most extreme rewards.
-        n = min(FEW * np.count_nonzero(residuals.counts), len(r) // 4) + 1
+        n = min(FEW * int(np.count_nonzero(residuals.counts)), len(r) // 4) + 1
         extreme = np.argpartition(-abs(r), n - 1)[:n]
         extreme = extreme[np.argsort(-abs(r[extreme]))]
         last = np.cumsum(np.asarray(residuals.rows.weight)[extreme]).searchsorted(n)
