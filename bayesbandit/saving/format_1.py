@@ -122,8 +122,11 @@ def _particles(old: Saved, prior: ParticlePosterior) -> Saved:
     priors, blocks = model.structure.priors, _old_blocks(model)[tried]
     places = _positions(model, {name: priors[name].unconstrained_shape for name in sorted(priors)})
     order = np.hstack([places[name][tried] for name, _, _ in prior.space.sites])
+    # Format 1 has no scouts. Those of the prior stand by without weight until the next fit.
+    scouts = prior.priors[0].particles.scouts
+    room = (0, 0), (0, scouts.shape[1])
     for i, draws in enumerate(cloud["free"][blocks[:, None], order]):
-        for name, x in prior.space.split(draws).items():
+        for name, x in prior.space.split(np.hstack([draws, scouts])).items():
             found.setdefault(f"draws/{name}", np.empty((len(tried), *x.shape)))[i] = x
     # Draws of part of a block keep the weights of the whole, which a next fit must not build on.
     whole = order.shape[1] == cloud["free"].shape[1]
@@ -131,8 +134,8 @@ def _particles(old: Saved, prior: ParticlePosterior) -> Saved:
         "blocks": tried,
         "fits": cloud["refits"][blocks],
         "decay_since_fit": cloud["kept"][blocks] * whole,
-        "log_likelihood": cloud["log_likelihood"][blocks],
-        "log_likelihood_at_fit": cloud["base"][blocks],
+        "log_likelihood": np.pad(cloud["log_likelihood"][blocks], room, constant_values=-np.inf),
+        "baseline": np.pad(cloud["base"][blocks], room),
     }
     found |= within("info", {k: x[blocks] for k, x in section(cloud, "stats").items()})
     tuning = {

@@ -189,7 +189,7 @@ class Buffer(Store):
             table, real = posterior.table_of(block, np.unique(own.arm))
             data = _listed(self._as_observed(own), table[real], pad_one=False)
             target = Target(model.select(table), real, data, posterior.space)
-            draws = posterior.draws_of(block).particles.unconstrained
+            draws = posterior.draws_of(block).particles.points
             gains[block] = call_on_host(_gain, target, draws)
         return self._plus(rows), gains
 
@@ -211,7 +211,7 @@ class Buffer(Store):
             rows=jax.tree.map(write, self.rows, rows),
             filled=self.filled + (rows.weight > 0),
         )
-        draws = posterior.draws.particles.unconstrained[lane, model.block_of(rows.arm)]
+        draws = posterior.draws.particles.points[lane, model.block_of(rows.arm)]
         return store, jax.vmap(gain, (-1, 0))(rows, draws)
 
     def scaled(self, factor: Numeric) -> Self:

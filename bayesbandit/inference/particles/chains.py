@@ -22,14 +22,13 @@ def starts(
 ) -> tuple[jax.Array, jax.Array]:
     """Choose different, likely points (number, dimension), and say whether any is possible."""
     stride = max(previous.draws.shape[1] // CANDIDATES, 1)
-    draws = jnp.hstack([previous.draws[:, ::stride], previous.prior_draws[:, ::stride]])
+    old, log_weights = previous.draws[:, ::stride], previous.log_weights[::stride]
+    draws = jnp.hstack([old, previous.prior_draws[:, ::stride], previous.scouts])
     log_prior, _, log_likelihood = target.parts(draws, 0, target.data.size)
-    log_weights = jnp.pad(previous.log_weights[::stride], (0, draws.shape[1] // 2))
-    recent = jnp.arange(len(log_weights)) < draws.shape[1] // 2
     # Without usable weights the likelihood alone decides, since the densest point may lie in the
     # neck of a funnel. Weights are still used where there are no rows, to settle a prior.
     use_weights = (log_likelihood == 0).all() | previous.warm
-    weighted = jnp.where(recent, log_weights, -jnp.inf)
+    weighted = jnp.pad(log_weights, (0, draws.shape[1] - old.shape[1]), constant_values=-jnp.inf)
     score = jnp.where(use_weights, weighted, log_likelihood)
     score = possible(jnp.where(log_prior + log_likelihood > -jnp.inf, score, -jnp.inf))
     best, index = jax.lax.top_k(score + jax.random.gumbel(key, score.shape, score.dtype), number)

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from bayesbandit.inference.fit import Fit
-from bayesbandit.inference.particles.draws import Particles, WeightedDraws, systematic
+from bayesbandit.inference.particles.draws import Particles, WeightedDraws, systematic, weigh
 from bayesbandit.inference.particles.lanes import LaneParticles
 from bayesbandit.inference.particles.readings import Readings, Where
+from bayesbandit.inference.particles.scouts import DRAWS_PER_SCOUT
 from bayesbandit.inference.statistics import Saved, section, within
 from bayesbandit.numerics.arrays import Numeric
 from bayesbandit.numerics.random import Random
@@ -56,10 +57,11 @@ def as_lanes(posterior: "ParticlePosterior") -> LaneParticles:
         values = vectors[0] if model.n_features else readings.table(np.array([block]), None)[0, 0]
         order = np.argsort(values)
         index = order[systematic(draws.weights[order], 0.5, n)]
-        few = draws.particles.replace(
-            unconstrained=vectors[:, index], log_likelihood=draws.log_likelihood[index], info={}
-        )
-        return WeightedDraws.even(few).replace(decay_since_fit=np.zeros(()))
+        far = np.arange(n // DRAWS_PER_SCOUT)
+        index = np.concatenate([index, posterior.n + far])
+        few = draws.particles.replace(points=draws.particles.points[:, index], info={})
+        even = WeightedDraws.even(few, draws.log_likelihood[index], draws.scout_log_weights[far])
+        return even.replace(decay_since_fit=np.zeros(()))
 
     priors, stride = [x.particles.unconstrained for x in posterior.priors], posterior.n // n
     prior_draws = np.stack([x[:, ::stride][:, :n] for x in priors])
@@ -86,10 +88,10 @@ def saved_draws(posterior: "ParticlePosterior") -> dict[str, np.ndarray]:
         particles = draws.particles
         return {
             "log_likelihood": draws.log_likelihood,
-            "log_likelihood_at_fit": particles.log_likelihood,
+            "baseline": particles.baseline,
             "decay_since_fit": draws.decay_since_fit,
             "fits": particles.number,
-            **within("draws", posterior.space.split(particles.unconstrained)),
+            **within("draws", posterior.space.split(particles.points)),
             **within("tuning", particles.tuning),
             **within("info", particles.info),
         }
@@ -105,13 +107,14 @@ def restored_draws(prior: "ParticlePosterior", arrays: Saved) -> dict[int, Weigh
     parts = [section(arrays, name) for name in ("draws", "tuning", "info")]
     for i, block in enumerate(arrays["blocks"].tolist()):
         sites, tuning, info = ({k: x[i] for k, x in part.items()} for part in parts)
-        vectors, at_fit = prior.space.join(sites), arrays["log_likelihood_at_fit"][i]
-        if vectors.shape != like.unconstrained.shape:
+        points, baseline = prior.space.join(sites), arrays["baseline"][i]
+        if points.shape != like.points.shape:
             raise ValueError(
                 "The saved draws do not fit this route. Pass the same inference= as before."
             )
         number = arrays["fits"][i]
-        particles = Particles(vectors, at_fit, number, like.tuning | tuning, like.info | info)
-        draws = WeightedDraws.even(particles).replace(decay_since_fit=arrays["decay_since_fit"][i])
-        fitted[block], _ = draws.reweighted(arrays["log_likelihood"][i])
+        particles = Particles(points, baseline, number, like.tuning | tuning, like.info | info)
+        log_likelihood, decay = arrays["log_likelihood"][i], arrays["decay_since_fit"][i]
+        cumulative, _ = weigh(log_likelihood - baseline)
+        fitted[block] = WeightedDraws(particles, log_likelihood, cumulative, decay)
     return fitted

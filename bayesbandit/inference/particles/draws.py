@@ -6,6 +6,7 @@ from typing import Any, Self, TypeVar
 import jax
 import jax.numpy as jnp
 
+from bayesbandit.inference.particles.scouts import alarmed, n_draws
 from bayesbandit.numerics.arrays import Array, Numeric, T, namespace
 from bayesbandit.numerics.records import Record, cached
 
@@ -27,12 +28,15 @@ ArrayT = TypeVar("ArrayT", bound=Array)
 
 
 class Particles(Record):
-    """What a fit gives: equally weighted draws (dimension, n) in unconstrained space.
+    """What a fit gives: equally weighted draws, and their scouts.
 
     Attributes
     ----------
-    log_likelihood
-        Of the evidence that was fitted, up to a constant: (n,).
+    points
+        The draws and then the scouts, in unconstrained space: (dimension, points).
+    baseline
+        The log likelihood at which each point has the weight 1, up to a constant. For a draw it is
+        that of the evidence that was fitted.
     number
         How many fits came before.
     tuning
@@ -41,11 +45,25 @@ class Particles(Record):
         What it recorded of this fit, for diagnostics alone.
     """
 
-    unconstrained: Array
-    log_likelihood: Array
+    points: Array
+    baseline: Array
     number: Array
     tuning: dict[str, Array]
     info: dict[str, Array]
+
+    @property
+    def n(self) -> int:
+        """How many of the points are draws."""
+        return n_draws(self.points.shape[-1])
+
+    @property
+    def unconstrained(self) -> Array:
+        """The draws, (dimension, n)."""
+        return self.points[..., : self.n]
+
+    @property
+    def scouts(self) -> Array:
+        return self.points[..., self.n :]
 
     @cached
     def memo(self) -> dict[Hashable, Any]:
@@ -79,9 +97,9 @@ class WeightedDraws(Record):
     Attributes
     ----------
     log_likelihood
-        Of all evidence now, (n,). Less that of the particles, it is the log weight.
+        Of all evidence now, (points,). Less the baseline, it is the log weight.
     cumulative
-        The running sum of the weights, which ends at 1: (n,).
+        The running sum of the draws' weights, which ends at 1: (n,).
     decay_since_fit
         What decay has multiplied the evidence by since the fit, or 0 if the next fit must not rely
         on these draws.
@@ -93,11 +111,24 @@ class WeightedDraws(Record):
     decay_since_fit: Numeric
 
     @classmethod
-    def even(cls, particles: Particles) -> Self:
-        log_likelihood = particles.log_likelihood
-        xp, n, dtype = namespace(log_likelihood), len(log_likelihood), log_likelihood.dtype
+    def even(cls, particles: Particles, log_likelihood: Array, of_scouts: Numeric = 0.0) -> Self:
+        """Set the baseline so that draws have equal weights, and scouts these log weights."""
+        xp, n, dtype = namespace(log_likelihood), particles.n, log_likelihood.dtype
+        own, far = xp.maximum(log_likelihood[:n], xp.finfo(dtype).min), log_likelihood[n:]
+        watched = xp.isfinite(far) & xp.isfinite(of_scouts)
+        baseline = xp.concatenate(
+            [own, xp.where(watched, far, 0) - xp.where(watched, of_scouts, 0)]
+        )
+        now = xp.concatenate([own, xp.where(watched, far, -xp.inf)])
         cumulative = xp.arange(1, n + 1, dtype=dtype) / n
-        return cls(particles, log_likelihood, cumulative, xp.ones((), dtype))
+        return cls(particles.replace(baseline=baseline), now, cumulative, xp.ones((), dtype))
+
+    @property
+    def scout_log_weights(self) -> Array:
+        """The scouts' log weights in one block, where the draws' mean weight is 1."""
+        log_weights, n = self.log_likelihood - self.particles.baseline, self.particles.n
+        xp, best = namespace(log_weights), log_weights[:n].max()
+        return log_weights[n:] - best - xp.log(relative(log_weights[:n]).mean())
 
     @property
     def weights(self) -> Array:
@@ -111,13 +142,13 @@ class WeightedDraws(Record):
     @property
     def is_fresh(self) -> bool:
         """Whether it was fitted, and to all the evidence."""
-        unweighted = (self.log_likelihood == self.particles.log_likelihood).all()
+        unweighted = (self.log_likelihood == self.particles.baseline)[: self.particles.n].all()
         return bool(self.particles.number > 0 and unweighted)
 
     def reweighted(self, log_likelihood: Array) -> tuple[Self, Array]:
-        """Set the log likelihood, and say whether the effective sample size is now too low."""
-        cumulative, low_ess = weigh(log_likelihood - self.particles.log_likelihood)
-        return type(self)(self.particles, log_likelihood, cumulative, self.decay_since_fit), low_ess
+        """Set the log likelihood, and say whether a fit is now due."""
+        cumulative, due = weigh(log_likelihood - self.particles.baseline)
+        return type(self)(self.particles, log_likelihood, cumulative, self.decay_since_fit), due
 
     def decayed(self, factor: Numeric, count: Numeric) -> Self:
         """Note a decay of the evidence, which matters only if there are `count` observations."""
@@ -126,12 +157,13 @@ class WeightedDraws(Record):
 
 
 def weigh(log_weights: Array) -> tuple[Array, Array]:
-    """Return the cumulative weights along the last axis, and whether the ESS is too low."""
-    xp, weights = namespace(log_weights), relative(log_weights)
+    """Return the draws' cumulative weights, and whether the ESS or the scouts call for a fit."""
+    xp, of_all, n = namespace(log_weights), relative(log_weights), n_draws(log_weights.shape[-1])
+    weights = of_all[..., :n]
     cumulative = weights.cumsum(-1)
     total = cumulative[..., -1]
-    enough = total * total >= MIN_ESS_SHARE * weights.shape[-1] * xp.vecdot(weights, weights)
-    return cumulative / cumulative[..., -1:], ~enough
+    enough = total * total >= MIN_ESS_SHARE * n * xp.vecdot(weights, weights)
+    return cumulative / cumulative[..., -1:], ~enough | alarmed(of_all[..., n:].sum(-1), total)
 
 
 def expired(rows_since: Array | int, n: int, blocks: int, stored_rows: Array | int) -> Array | bool:

@@ -5,29 +5,35 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 
+from bayesbandit.inference.particles import scouts
 from bayesbandit.inference.particles.draws import (
     Particles,
     WeightedDraws,
     effective_share,
     systematic,
 )
-from bayesbandit.inference.particles.target import Target, possible
+from bayesbandit.inference.particles.target import Position, Target, possible
 from bayesbandit.model.model import Latents, Model
 from bayesbandit.model.sampling import draw_latents
-from bayesbandit.numerics.arrays import Array
+from bayesbandit.numerics.arrays import Array, T
 from bayesbandit.numerics.compiling import UNOPTIMISED, compiled
-from bayesbandit.numerics.jax_random import as_key
+from bayesbandit.numerics.jax_random import JaxRandom, as_key
 
 if TYPE_CHECKING:
     from bayesbandit.inference.particles.route import ParticleRoute
 
 OK, IMPOSSIBLE, UNCONVERGED = range(3)
+# The attempts at a fit: from the weighted draws, afresh, with more effort, from another start.
+WARM, COLD, THOROUGH, ELSEWHERE = range(4)
 # Weights with a smaller share of effective draws, or after more decay, may have missed part of the
 # posterior, so the fit does not rely on them.
 WARM_ESS_SHARE, WARM_DECAY = 0.15, 0.6
-# A prior that cannot be sampled has the stand-in sinh(spread × N(0, 1)), which reaches every order
-# of magnitude up to about 1e9: directly on the real line, and through the exponential or the
-# logistic function elsewhere.
+# A fit has missed a mode if a scout is this many nats above all its draws. The last attempt is
+# allowed more for each latent, since a peak may be too narrow to have any mass.
+MISSED, NARROW_PEAK = 12.0, 15.0
+REPLACED = 1 / 8  # the share of the scouts that a warm fit sends out anew
+# A prior that cannot be sampled has a stand-in that reaches every order of magnitude up to about
+# 1e9: directly on the real line, and through the exponential or the logistic function elsewhere.
 REAL_SPREAD, BOUNDED_SPREAD = 8.0, 1.5
 
 Named: TypeAlias = dict[str, jax.Array]
@@ -41,25 +47,51 @@ class Previous(NamedTuple):
     ----------
     draws, log_weights
         The draws so far (dimension, n), and their weights under the new evidence.
-    warm
-        Whether those weights still describe the posterior.
-    prior_draws
-        (dimension, n)
+    attempt
+        `WARM` if those weights still describe the posterior, or else one of the later attempts.
+    prior_draws, scouts
+        (dimension, n) and (dimension, scouts).
     """
 
     draws: jax.Array
     log_weights: jax.Array
-    warm: jax.Array
+    attempt: jax.Array
     prior_draws: jax.Array
+    scouts: jax.Array
     tuning: Named
+
+    @property
+    def warm(self) -> jax.Array:
+        return self.attempt == WARM
 
 
 class Refit(NamedTuple):
-    """Equally weighted draws (dimension, n), which may be used only if `ok`."""
+    """Equally weighted draws (dimension, n), which may be used only if `ok`.
+
+    Attributes
+    ----------
+    trail
+        A point for each scout from the way to the draws, if there is more to it than its start.
+    first_rows
+        How many rows chose among the modes, if it was not all of them.
+    """
 
     draws: jax.Array
-    log_likelihood: jax.Array
     ok: jax.Array
+    tuning: Named
+    info: Named
+    trail: jax.Array | None = None
+    first_rows: Position = 0
+
+
+class _Attempt(NamedTuple):
+    """The result of the attempt before `number`. `parts` are those of `Target.parts`."""
+
+    number: jax.Array
+    ok: jax.Array
+    points: jax.Array
+    parts: jax.Array
+    kept: jax.Array
     tuning: Named
     info: Named
 
@@ -80,7 +112,9 @@ def _draw(model: Model, names: list[str], given: Latents, key: Array, n: int) ->
     others = [name for name in model.structure.priors if name not in names]
     fixed = {**{name: jnp.ones((*model.shape_of(name), 1)) for name in others}, **given}
     keys = jax.random.key_data(jax.random.split(as_key(key), n)).T
-    latents = draw_latents(model, keys, fixed, lambda name, z: jnp.sinh(_spread(model, name) * z))
+    latents = draw_latents(
+        model, keys, fixed, lambda name, z: scouts.around_origin(z, _spread(model, name))
+    )
     return model.of_sites("unconstrain", names, latents)
 
 
@@ -89,10 +123,8 @@ def stand_in_density(target: Target, draws: jax.Array) -> jax.Array:
     model, total = target.model, jnp.asarray(0.0)
     latents = model.constrained(sites := target.space.split(draws))
     for name, x in sites.items():
-        prior = model.structure.priors[name]
-        if prior.sampler is None:
-            terms = (jnp.arcsinh(x) / _spread(model, name)) ** 2 + jnp.log1p(x * x)
-            total -= terms.reshape(-1, x.shape[-1]).sum(0) / 2
+        if model.structure.priors[name].sampler is None:
+            total += scouts.origin_density(x, _spread(model, name))
         else:
             density = target.site_density(name, sites, latents, scaled=False)
             total += target.over_arms(name, density, x)
@@ -118,7 +150,9 @@ def first(route: "ParticleRoute", n: int, target: Target, key: Array) -> tuple[P
     else:
         log_weights = possible(log_prior - stand_in_density(target, draws))
     tuning, info = route.notes(target, draws)
-    return Particles(draws, jnp.zeros(n), jnp.zeros((), int), {**tuning}, {**info}), log_weights
+    points = jnp.hstack([draws, scouts.send_out(draws, draws, scouts.spaced(draws), key)])
+    baseline, fits = jnp.zeros(points.shape[1]), jnp.zeros((), int)
+    return Particles(points, baseline, fits, {**tuning}, {**info}), log_weights
 
 
 @compiled(options=UNOPTIMISED)
@@ -133,37 +167,85 @@ def own_given_shared(model: Model, shared: Latents, like: Latents, key: Array) -
 def settle(
     route: "ParticleRoute", target: Target, start: Particles, log_weights: Array, key: Array
 ) -> tuple[Particles, Array]:
-    """Turn the result of `first` into draws from the prior. Also say how that went."""
-    draws, tuning = jax.tree.map(jnp.asarray, (start.unconstrained, start.tuning))
-    previous = Previous(draws, jnp.asarray(log_weights), jnp.array(False), draws, tuning)
-    return _wrapped(start, route.settle(target, previous, jnp.asarray(key)))
+    """Turn the result of `first` into draws from the prior. Also say whether that worked."""
+    start = jax.tree.map(jnp.asarray, start)
+    draws, tuning = jnp.asarray(start.unconstrained), jax.tree.map(jnp.asarray, start.tuning)
+    far = jnp.asarray(start.scouts)
+    previous = Previous(draws, jnp.asarray(log_weights), jnp.int32(THOROUGH), draws, far, tuning)
+    refit = route.settle(target, previous, jnp.asarray(key))
+    new = start.replace(
+        points=jnp.hstack([refit.draws, far]),
+        number=start.number + 1,
+        tuning=refit.tuning,
+        info=refit.info,
+    )
+    return _typed_as(start, new), refit.ok & jnp.isfinite(refit.draws).all()
 
 
 @compiled(static=1)
 def renew(
     route: "ParticleRoute", target: Target, draws: WeightedDraws, prior_draws: Array, key: Array
-) -> tuple[Particles, Array]:
-    """Fit a block again. Also say how that went."""
-    old = draws.particles
-    log_weights = possible(jnp.subtract(draws.log_likelihood, old.log_likelihood))
+) -> tuple[WeightedDraws, Array]:
+    """Fit a block again, until no scout refutes the fit. Also say how that went."""
+    draws, prior = jax.tree.map(jnp.asarray, draws), jnp.asarray(prior_draws)
+    old, n, size = draws.particles, prior.shape[1], target.data.size
+    log_weights = possible(jnp.subtract(draws.log_likelihood, old.baseline))[:n]
+    of_scouts, old_draws = draws.scout_log_weights, jnp.asarray(old.unconstrained)
     warm = (effective_share(log_weights) >= WARM_ESS_SHARE) & (draws.decay_since_fit >= WARM_DECAY)
-    start, prior, tuning = jax.tree.map(jnp.asarray, (old.unconstrained, prior_draws, old.tuning))
-    previous = Previous(start, log_weights, warm, prior, tuning)
-    # Blocks with the same history get the same draws, so that they tie.
-    own = jnp.asarray(key).at[1].add(old.number.astype(key.dtype) + 1)
-    return _wrapped(old, route.refit(target, previous, own))
+    warm &= ~scouts.alarmed(jnp.exp(of_scouts).sum(), n)
+    tuning, info = jax.tree.map(jnp.asarray, (old.tuning, old.info))
 
+    def attempt(before: _Attempt) -> _Attempt:
+        number, far = before.number, before.points[:, n:]
+        # Blocks with the same history get the same draws, so that they tie.
+        own = jnp.asarray(key) + jnp.array([number, old.number + 1], key.dtype)
+        previous = Previous(old_draws, log_weights, number, prior, far, tuning)
+        refit = route.refit(target, previous, own)
+        trail = scouts.spaced(old_draws) if refit.trail is None else refit.trail
+        kept = previous.warm & (JaxRandom(~own[None]).uniform(far.shape[1])[:, 0] > REPLACED)
+        sent = scouts.send_out(refit.draws, prior, trail, ~own[::-1])
+        points = jnp.hstack([refit.draws, jnp.where(kept, far, sent)])
+        parts = target.parts(points, refit.first_rows, size)
+        tolerance = MISSED + (number == ELSEWHERE) * NARROW_PEAK * len(points)
+        fitted = refit.ok & jnp.isfinite(refit.draws).all() & (parts.sum(0)[:n] > -jnp.inf).any()
+        ok = fitted & ~_missed(parts, refit.first_rows / jnp.maximum(size, 1), tolerance)
+        # A failed attempt says that more effort is needed, and a refuted one only a new start.
+        harder = jnp.maximum(number + 1, THOROUGH) if route.tries_harder else ELSEWHERE + 1
+        notes = refit.tuning, {name: refit.info[name] for name in info}
+        new = _Attempt(jnp.where(fitted, number + 1, harder), ok, points, parts, kept, *notes)
+        return _typed_as(before, new)
 
-def _wrapped(old: Particles, refit: Refit) -> tuple[Particles, Array]:
-    # Only differences matter, and small numbers keep them when more is added.
-    relative = refit.log_likelihood - refit.log_likelihood.max()
-    new = Particles(
-        unconstrained=refit.draws,
-        log_likelihood=jnp.maximum(relative, jnp.finfo(refit.draws.dtype).min),
-        number=old.number + 1,
-        tuning={**refit.tuning},
-        info={name: refit.info[name] for name in old.info},
+    start = _Attempt(
+        number=jnp.where(warm, WARM, COLD).astype(jnp.int32),
+        ok=jnp.array(False),
+        points=jnp.asarray(old.points),
+        parts=jnp.zeros((3, old.points.shape[1]), old.points.dtype),
+        kept=jnp.zeros(of_scouts.shape, bool),
+        tuning=tuning,
+        info=info,
     )
-    status = jnp.where(refit.ok & jnp.isfinite(refit.draws).all(), OK, UNCONVERGED)
-    new = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), new, old)
-    return new, jnp.where((refit.log_likelihood > -jnp.inf).any(), status, IMPOSSIBLE)
+    last = jax.lax.while_loop(lambda at: ~at.ok & (at.number <= ELSEWHERE), attempt, start)
+
+    # Only differences matter, and small numbers keep them when more is added.
+    log_likelihood = last.parts[1] + last.parts[2]
+    best = log_likelihood[:n].max()
+    # A scout that stays keeps what it has gained, so that slow gains add up.
+    gained = jnp.where(last.kept, of_scouts, -jnp.inf)
+    ahead = jnp.maximum(scouts.first_log_weights(last.parts.sum(0)), gained)
+    particles = Particles(last.points, log_likelihood, old.number + 1, last.tuning, last.info)
+    new = WeightedDraws.even(particles, log_likelihood - best, ahead)
+    some = (best > -jnp.inf) | (log_weights > -jnp.inf).any()
+    return _typed_as(draws, new), jnp.where(last.ok, OK, jnp.where(some, UNCONVERGED, IMPOSSIBLE))
+
+
+def _missed(parts: jax.Array, share: Array, tolerance: Array) -> jax.Array:
+    """Say whether some scout refutes a fit, whose modes were chosen by a `share` of the rows."""
+    on_all, on_first = scouts.lead(parts[1] + parts[2]), scouts.lead(parts[1])
+    above = jnp.minimum(on_all, scouts.lead(parts.sum(0))) > tolerance
+    # The first rows misled if they put a scout over twice as far behind, row for row, as all do.
+    misled = (share > 0) & (2 * share * on_all - on_first > tolerance)
+    return (above | misled).any()
+
+
+def _typed_as(like: T, new: T) -> T:
+    return jax.tree.map(lambda x, old: jnp.asarray(x, old.dtype), new, like)

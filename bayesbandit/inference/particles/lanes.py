@@ -38,8 +38,8 @@ class LaneParticles(LanePosterior):
     Attributes
     ----------
     features, table
-        The store's features (lanes, blocks, a block's arms, features, n) and the values (lanes,
-        blocks, a block's arms, n) at every draw, where they stay the same from fit to fit.
+        The store's features at every point (lanes, blocks, a block's arms, features, points) and
+        the values at every draw (lanes, blocks, a block's arms, n), where only a fit changes them.
     prior_draws
         (blocks, dimension, n)
     resolution, exchangeable_arms
@@ -86,7 +86,7 @@ class LaneParticles(LanePosterior):
 
     def broadcast_runs(self, lanes: int, steps: int) -> Self:
         blocks = jnp.arange(self.model.n_blocks)
-        readings = jax.vmap(self._readings)(blocks, self.draws.particles.unconstrained[0])
+        readings = jax.vmap(self._readings)(blocks, self.draws.particles.points[0])
         readings = jax.tree.map(lambda x: x[None], readings)
         own = self.draws, *readings, self.rows_since_renewal, self.faults
         draws, features, table, rows, faults = jax.tree.map(
@@ -106,15 +106,16 @@ class LaneParticles(LanePosterior):
         """Return the latents of some blocks' arms at their draws (..., dimension, n)."""
         return model.constrained(model.take(self.space.split(unconstrained), slice(model.n_arms)))
 
-    def _readings(self, block: Array, unconstrained: Array) -> tuple[Array | None, Array | None]:
+    def _readings(self, block: Array, points: Array) -> tuple[Array | None, Array | None]:
         model = self.model.select(self.model.arms_of(block))
-        latents, stacked = self.latents_at(model, unconstrained), None
+        latents, stacked = self.latents_at(model, points), None
         if (features := self.store.features(model, latents)) is not None:
-            shape = model.n_arms, unconstrained.shape[-1]
+            shape = model.n_arms, points.shape[-1]
             stacked = jnp.stack([jnp.broadcast_to(x, shape) for x in features], 1)
-            stacked = stacked.astype(unconstrained.dtype)
-        fixed = model.n_features is None and self.space.collapsed is None
-        return stacked, ranked(model.values(latents, None)) if fixed else None
+            stacked = stacked.astype(points.dtype)
+        if model.n_features is not None or self.space.collapsed is not None:
+            return stacked, None
+        return stacked, ranked(model.values(latents, None))[..., : self.draws.particles.n]
 
     def update_lanes(self, rows: Rows, rng: Random) -> Self:
         real, draws = jnp.broadcast_to(rows.weight > 0, rows.arm.shape), self.draws
@@ -122,14 +123,14 @@ class LaneParticles(LanePosterior):
         store, gain = self.store.update_lanes(rows, self)
         index = jnp.arange(len(real)), self.model.block_of(rows.arm)
         log_likelihood = possible(draws.log_likelihood[index] + jnp.where(real[:, None], gain, 0))
-        cumulative, low_ess = weigh(log_likelihood - draws.particles.log_likelihood[index])
+        cumulative, spent = weigh(log_likelihood - draws.particles.baseline[index])
         draws = draws.replace(
             log_likelihood=put(draws.log_likelihood, index, log_likelihood),
             cumulative=put(draws.cumulative, index, cumulative),
         )
         rows_since = self.rows_since_renewal + real
-        every = expired(rows_since, log_likelihood.shape[-1], self.model.n_blocks, store.size)
-        due = put(jnp.zeros(draws.cumulative.shape[:-1], bool), index, low_ess)
+        every = expired(rows_since, cumulative.shape[-1], self.model.n_blocks, store.size)
+        due = put(jnp.zeros(draws.cumulative.shape[:-1], bool), index, spent)
         rows_since = jnp.where(every, 0, rows_since)
         updated = self.replace(store=store, draws=draws, rows_since_renewal=rows_since)
         return updated._renewed(due | jnp.asarray(every)[:, None], rng)
@@ -146,8 +147,8 @@ class LaneParticles(LanePosterior):
             gain = self.summed.gain(features, held, lost).sum(0)
             log_likelihood = self.draws.log_likelihood + gain[:, None]
         decayed = self.draws.decayed(by_lane, self.model.by_block(self.count).T)
-        draws, low_ess = decayed.reweighted(possible(log_likelihood))
-        due = low_ess | (draws.decay_since_fit < MIN_DECAY_SINCE_FIT)
+        draws, spent = decayed.reweighted(possible(log_likelihood))
+        due = spent | (draws.decay_since_fit < MIN_DECAY_SINCE_FIT)
         return self.replace(store=store.scaled(factor), draws=draws)._renewed(due, rng)
 
     def target(self, lane: Array, block: Array) -> Target:
@@ -167,8 +168,8 @@ class LaneParticles(LanePosterior):
             index = lane, block = jnp.divmod(position, self.model.n_blocks)
             own = jax.tree.map(lambda x: x[index], held[0])
             target, prior = self.target(lane, block), self.prior_draws[block]
-            particles, status = fitting.renew(self.route, target, own, prior, keys[lane])
-            new = WeightedDraws.even(particles), *self._readings(block, particles.unconstrained)
+            draws, status = fitting.renew(self.route, target, own, prior, keys[lane])
+            new = draws, *self._readings(block, draws.particles.points)
             held = jax.tree.map(lambda x, y: put(x, index, y), held, new)
             faults = faults.at[lane].max(status != fitting.OK)
             return _Renewal(held, faults, due.at[position].set(False))
@@ -214,7 +215,7 @@ class LaneValues(WeightedValues):
         lane = jnp.arange(len(posterior.draws.cumulative))
         if posterior.table is None:
             block = jnp.arange(index.shape[1])[:, None]
-            chosen = posterior.draws.particles.unconstrained[lane, block, :, index]
+            chosen = posterior.draws.particles.points[lane, block, :, index]
             values = self._at(chosen.transpose(1, 3, 0, 2)).swapaxes(0, 1)
         else:
             table = posterior.table.reshape(len(lane), -1, posterior.table.shape[-1])

@@ -136,7 +136,7 @@ class NUTS(ParticleRoute):
         last = jax.lax.while_loop(lambda at: ~at.done, partial(self._round, target, key), start)
         draws = jnp.where(allowed, last.draws.reshape(n, dimension).T, previous.draws)
         stats = dict(zip(STATS, last.stats.reshape(n, -1).T, strict=True))
-        return Refit(draws, target.log_likelihood(draws), last.ok, last.tuning, stats)
+        return Refit(draws, last.ok, last.tuning, stats)
 
     def _round(self, target: Target, key: jax.Array, at: "Round") -> "Round":
         """Warm up, draw if the warm-up has settled, and decide what comes next."""

@@ -158,8 +158,8 @@ class ParticlePosterior(LivePosterior):
         fitted, due = dict(self.fitted), []
         for block, gain in gains.items():
             draws = self.draws_of(block)
-            fitted[block], low_ess = draws.reweighted(possible(draws.log_likelihood + gain))
-            if low_ess:
+            fitted[block], spent = draws.reweighted(possible(draws.log_likelihood + gain))
+            if spent:
                 due.append(block)
         rows_since = self.rows_since_renewal + n_rows
         posterior = self.replace(store=store, fitted=fitted, rows_since_renewal=rows_since)
@@ -180,8 +180,8 @@ class ParticlePosterior(LivePosterior):
                     gains = self.summed.gains(lost, tried, Readings(self))
                     log_likelihood = draws.log_likelihood + gains.get(block, 0)
                 decayed = draws.decayed(factor, counts.item(block))
-                fitted[block], low_ess = decayed.reweighted(possible(log_likelihood))
-                if low_ess or fitted[block].decay_since_fit < MIN_DECAY_SINCE_FIT:
+                fitted[block], spent = decayed.reweighted(possible(log_likelihood))
+                if spent or fitted[block].decay_since_fit < MIN_DECAY_SINCE_FIT:
                     due.append(block)
         return self.replace(store=self.store.scaled(factor), fitted=fitted)._renewed(due)
 
@@ -219,14 +219,13 @@ class ParticlePosterior(LivePosterior):
             target = Target(self.model.select(table), real, data, self.space)
             draws = fitted[block].replace(decay_since_fit=np.float64(fitted[block].decay_since_fit))
             prior = self.prior_draws(block).particles.unconstrained
-            particles, status = call_on_host(
+            fitted[block], status = call_on_host(
                 fitting.renew, self.route, target, draws, prior, self.seed
             )
             if status != fitting.OK:
                 where = f" for the arm at position {block}" * (self.model.n_blocks > 1)
                 cause = NO_DRAW if status == fitting.IMPOSSIBLE else self.route.failure
                 raise FitError(f"No posterior was found{where}, so nothing has changed. {cause}")
-            fitted[block] = WeightedDraws.even(particles)
         return self.replace(fitted=fitted)
 
     def _with_priors(self) -> Self:

@@ -43,14 +43,15 @@ def draw_prior(posterior: "ParticlePosterior", block: int) -> WeightedDraws:
     particles, log_weights = call_on_host(fitting.first, route, posterior.n, target, key)
     sampled = log_weights.max() > -np.inf
     if sampled and not fitting.samples_directly(model):
-        particles, status = call_on_host(fitting.settle, route, target, particles, log_weights, key)
-        sampled = status == fitting.OK
+        particles, sampled = call_on_host(
+            fitting.settle, route, target, particles, log_weights, key
+        )
     if not sampled:
         raise ModelError(
             "The prior could not be sampled. Check that its factors allow some of its draws, and "
             "that its density has a finite integral."
         )
-    return WeightedDraws.even(particles)
+    return WeightedDraws.even(particles, particles.baseline)
 
 
 def with_own_latents(
@@ -58,10 +59,10 @@ def with_own_latents(
 ) -> WeightedDraws:
     """Fill a spare row with the last arm's latents, from their prior given the shared ones."""
     space, arm = posterior.space, posterior.model.n_arms - 1
-    sites = space.split(draws.particles.unconstrained)
+    sites = space.split(draws.particles.points)
     model = posterior.model.select(slice(arm, None))
     own = {name: sites[name][:1] for name, is_own, _ in space.sites if is_own}
     shared = model.constrained({name: x for name, x in sites.items() if name not in own})
     new = call_on_host(fitting.own_given_shared, model, shared, own, rng.key_data()[0])
     sites |= {name: put(sites[name], arm, x[0]) for name, x in new.items()}
-    return draws.replace(particles=draws.particles.replace(unconstrained=space.join(sites)))
+    return draws.replace(particles=draws.particles.replace(points=space.join(sites)))

@@ -56,19 +56,24 @@ class Readings:
         return np.array([self.posterior.draws_of(block).weights for block in blocks])[:, None]
 
     def _all_latents(self, particles: Particles, arm: int) -> Latents:
-        """Return the latents of the block that has `arm`, at all its draws."""
+        """Return the latents of the block that has `arm`, at all its points."""
 
         def compute() -> Latents:
             posterior, model = self.posterior, self.posterior.model
             table, _ = posterior.table_of(int(model.block_of(arm)), np.array([arm]))
-            return model.select(table).constrained(posterior.space.split(particles.unconstrained))
+            return model.select(table).constrained(posterior.space.split(particles.points))
 
         return particles.once("latents", compute)
 
-    def _latents(self, particles: Particles, arms: Array) -> Latents:
-        """Return the latents of some arms of one block, at all its draws."""
+    def _at_points(self, particles: Particles, arms: Array) -> Latents:
+        """Return the latents of some arms of one block, at all its points."""
         model, latents = self.posterior.model, self._all_latents(particles, arms.item(0))
         return latents if model.independent else model.take(latents, arms)
+
+    def _latents(self, particles: Particles, arms: Array) -> Latents:
+        """Return the same at its draws alone."""
+        n = particles.n
+        return {name: x[..., :n] for name, x in self._at_points(particles, arms).items()}
 
     def _key(self, kind: str, arm: int) -> tuple[str, bytes | int]:
         """Name what an arm computes from its block's draws. Exchangeable arms get the same name."""
@@ -76,7 +81,7 @@ class Readings:
         return kind, self.posterior.model.key_of(arm) if own == 0 else 0 if own == 1 else arm
 
     def features(self, block: int, arms: Sequence[int] | np.ndarray) -> Array:
-        """Return the store's features (arms, features, n) of some arms of one block."""
+        """Return the store's features (arms, features, points) of some arms of one block."""
         posterior = self.posterior
         particles = posterior.draws_of(block).particles
 
@@ -84,8 +89,9 @@ class Readings:
             some = np.asarray(arms)[new]
             model = posterior.model.select(some)
             with np.errstate(all="ignore"):
-                found = posterior.summed.features(model, self._latents(particles, some))
-            return np.stack([np.broadcast_to(x, (len(some), posterior.n)) for x in found], 1)
+                found = posterior.summed.features(model, self._at_points(particles, some))
+            shape = len(some), len(particles.baseline)
+            return np.stack([np.broadcast_to(x, shape) for x in found], 1)
 
         found = particles.once_each([self._key("features", arm) for arm in arms], compute)
         return found[0][None] if len(found) == 1 else np.stack(found)
@@ -192,7 +198,7 @@ class Readings:
 
         def by_draw(particles: Particles, where: Where) -> np.ndarray:
             latents = self._all_latents(particles, np.atleast_1d(arms[where])[0])
-            return np.hstack([latents[name].reshape(-1, self.posterior.n).T for name in shapes])
+            return np.hstack([latents[k].reshape(-1, len(particles.baseline)).T for k in shapes])
 
         for weighted, where in self.groups(arms):
             particles = weighted.particles

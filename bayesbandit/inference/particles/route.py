@@ -26,6 +26,8 @@ class ParticleRoute(Route):
     refits = True
     collapses: ClassVar[bool] = False
     """Whether it fits a hierarchy without the arms' own latents, where those are conjugate."""
+    tries_harder: ClassVar[bool] = False
+    """Whether a later attempt may succeed where one has failed. If not, `refit` does all it can."""
     failure: ClassVar[str]
     """What went wrong when a fit is not `ok`, and what may help."""
 

@@ -10,8 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayesbandit.inference.fit import Fit
+from bayesbandit.inference.particles import scouts
 from bayesbandit.inference.particles.draws import effective_share, relative, systematic
-from bayesbandit.inference.particles.fitting import Previous, Refit, stand_in_density
+from bayesbandit.inference.particles.fitting import (
+    COLD,
+    ELSEWHERE,
+    THOROUGH,
+    Previous,
+    Refit,
+    stand_in_density,
+)
 from bayesbandit.inference.particles.moves import mix
 from bayesbandit.inference.particles.route import ParticleRoute
 from bayesbandit.inference.particles.target import Position, Target, possible
@@ -36,7 +44,7 @@ FIRST_ROWS = 256  # are tempered in first; the number then doubles, so most stag
 # target. Their stage is repeated, with a new proposal.
 MAX_DRIFT = 3.5
 MAX_CATCHING_UP = 20
-# For each attempt: the most moves in a stage, and the highest autocorrelation after them.
+# The most moves in a stage and the highest autocorrelation after them: at first, and when thorough.
 MAX_MOVES = (100, 1000)
 MAX_AUTOCORRELATION = (0.6, 0.8)
 
@@ -70,7 +78,7 @@ class SMC(ParticleRoute):
     num_particles: int | None = None
 
     route = "smc"
-    collapses = True
+    collapses = tries_harder = True
     failure = (
         "The particles did not reach the posterior or did not mix. Check that the prior covers the "
         "rewards and their units, or try inference='nuts'."
@@ -86,43 +94,43 @@ class SMC(ParticleRoute):
         return self.num_particles or (in_use if live else min(in_run, LIVE_PARTICLES))
 
     def refit(self, target: Target, previous: Previous, key: jax.Array) -> Refit:
-        return _attempts(target.parts, target.data.size, previous, key)
+        # Draws of a vague prior may all lie where a link has saturated and the likelihood is flat.
+        from_origin = ~previous.warm & (target.has_flat_prior ^ (previous.attempt == ELSEWHERE))
+        noise = JaxRandom(~key[None], previous.draws.dtype, step=1).normal(*previous.draws.shape)
+        start = jnp.where(from_origin, scouts.around_origin(noise[..., 0]), previous.prior_draws)
+
+        def parts(draws: jax.Array, split: jax.Array, stop: jax.Array) -> jax.Array:
+            plain = target.parts(draws, split, stop)
+            bridged = partial(_bridged, draws=draws, log_density=scouts.origin_density)
+            return jax.lax.cond(from_origin & (split == 0), bridged, lambda x: x, plain)
+
+        return _temper(parts, target.data.size, previous._replace(prior_draws=start), key)
 
     def settle(self, target: Target, previous: Previous, key: jax.Array) -> Refit:
         def parts(draws: jax.Array, split: jax.Array, stop: jax.Array) -> jax.Array:
-            stand_in = stand_in_density(target, draws)
-            ratio = possible(target.parts(draws, 0, 0)[0] - stand_in)
-            return jnp.stack([stand_in, jnp.zeros_like(ratio), ratio])
+            return _bridged(target.parts(draws, 0, 0), draws, partial(stand_in_density, target))
 
-        refit = _attempts(parts, 0, previous, key)
-        without_rows = jnp.where(refit.log_likelihood > -np.inf, 0.0, -np.inf)
-        return refit._replace(log_likelihood=without_rows)
+        return _temper(parts, 0, previous, key)
 
     def described(self, fit: Fit, draws: Sequence[Array], info: dict[str, np.ndarray]) -> Fit:
         return replace(fit, diversity=np.array([len(np.unique(x[0])) / x.shape[-1] for x in draws]))
 
 
 class Stage(NamedTuple):
-    """Particles for prior × the rows before `split` × (the others before `stop`)^`power`."""
+    """Particles for prior × the rows before `split` × (the others before `stop`)^`power`.
+
+    `trail` has a point for each scout, from any of the earlier stages with equal chance.
+    """
 
     draws: jax.Array
     log_weights: jax.Array
-    log_likelihood: jax.Array
+    trail: jax.Array
     power: jax.Array
     split: jax.Array
     stop: jax.Array
     number: jax.Array
     autocorrelation: jax.Array
     lag: jax.Array
-
-
-class _Attempt(NamedTuple):
-    """The result of the attempt before `number`."""
-
-    number: jax.Array
-    ok: jax.Array
-    draws: jax.Array
-    log_likelihood: jax.Array
 
 
 class _Bisection(NamedTuple):
@@ -134,39 +142,40 @@ class _Bisection(NamedTuple):
     number: jax.Array | int
 
 
-def _attempts(parts: Parts, n_rows: Position, previous: Previous, key: jax.Array) -> Refit:
-    """Temper from the weighted particles if they are warm, and failing that from the prior."""
-    dtype, size = previous.draws.dtype, jnp.asarray(n_rows, jnp.int32)
+def _bridged(
+    parts: jax.Array, draws: jax.Array, log_density: Callable[[jax.Array], jax.Array]
+) -> jax.Array:
+    """Rearrange `Target.parts` so that tempering starts from another density than the prior."""
+    start = log_density(draws).astype(parts.dtype)
+    return jnp.stack([start, jnp.zeros_like(start), possible(parts.sum(0) - start)])
 
-    def attempt(before: _Attempt) -> _Attempt:
-        number, warm = before.number, previous.warm & (before.number == 0)
-        stage = Stage(
-            draws=jnp.where(warm, previous.draws, previous.prior_draws),
-            log_weights=jnp.where(warm, previous.log_weights, 0),
-            log_likelihood=previous.log_weights,
-            power=warm.astype(dtype),
-            split=jnp.int32(0),
-            stop=jnp.where(warm | (number > 0), size, jnp.minimum(size, FIRST_ROWS)),
-            number=jnp.int32(0),
-            autocorrelation=jnp.zeros((), dtype),
-            lag=jnp.int32(0),
-        )
-        moves, limit = jnp.array(MAX_MOVES)[number], jnp.array(MAX_AUTOCORRELATION)[number]
 
-        def unfinished(stage: Stage) -> jax.Array:
-            left = (stage.number == 0) | (stage.power < 1) | (stage.stop < size) | _lags(stage)
-            return left & (stage.autocorrelation <= limit) & (stage.number < MAX_STAGES)
+def _temper(parts: Parts, n_rows: Position, previous: Previous, key: jax.Array) -> Refit:
+    """Temper from the weighted particles if they are warm, and otherwise from `prior_draws`."""
+    dtype, size, warm = previous.draws.dtype, jnp.asarray(n_rows, jnp.int32), previous.warm
+    first_rows = jnp.where((previous.attempt == COLD) & (size > FIRST_ROWS), FIRST_ROWS, 0)
+    draws = jnp.where(warm, previous.draws, previous.prior_draws)
+    stage = Stage(
+        draws=draws,
+        log_weights=jnp.where(warm, previous.log_weights, 0),
+        trail=scouts.spaced(draws),
+        power=warm.astype(dtype),
+        split=jnp.int32(0),
+        stop=jnp.where(first_rows > 0, first_rows, size).astype(jnp.int32),
+        number=jnp.int32(0),
+        autocorrelation=jnp.zeros((), dtype),
+        lag=jnp.int32(0),
+    )
+    effort = (previous.attempt >= THOROUGH).astype(jnp.int32)
+    moves, limit = jnp.array(MAX_MOVES)[effort], jnp.array(MAX_AUTOCORRELATION)[effort]
 
-        advance = partial(_advance, parts, size, moves, key.at[0].add(number.astype(key.dtype)))
-        last = jax.lax.while_loop(unfinished, advance, stage)
-        ok = (last.power == 1) & (last.stop == size) & (last.autocorrelation <= limit)
-        # More moves would not shorten a way that is too long.
-        hopeless = (last.number == MAX_STAGES) & (size <= FIRST_ROWS)
-        return _Attempt(number + 1 + hopeless, ok, last.draws, last.log_likelihood)
+    def unfinished(stage: Stage) -> jax.Array:
+        left = (stage.number == 0) | (stage.power < 1) | (stage.stop < size) | _lags(stage)
+        return left & (stage.autocorrelation <= limit) & (stage.number < MAX_STAGES)
 
-    start = _Attempt(jnp.int32(0), jnp.array(False), previous.draws, previous.log_weights)
-    last = jax.lax.while_loop(lambda at: ~at.ok & (at.number < len(MAX_MOVES)), attempt, start)
-    return Refit(last.draws, last.log_likelihood, last.ok, {}, {})
+    last = jax.lax.while_loop(unfinished, partial(_advance, parts, size, moves, key), stage)
+    ok = (last.power == 1) & (last.stop == size) & (last.autocorrelation <= limit)
+    return Refit(last.draws, ok, {}, {}, last.trail, first_rows)
 
 
 def _advance(parts: Parts, size: jax.Array, moves: jax.Array, key: jax.Array, at: Stage) -> Stage:
@@ -194,10 +203,11 @@ def _advance(parts: Parts, size: jax.Array, moves: jax.Array, key: jax.Array, at
         rng.key_data(),
     )
     lag = jnp.where(walk.drift > MAX_DRIFT, jnp.where(step > 0, 0, at.lag) + 1, 0).astype(jnp.int32)
+    passed = rng.uniform(at.trail.shape[1])[:, 0] * (at.number + 1) < 1
     return Stage(
         draws=walk.draws,
         log_weights=jnp.zeros_like(log_weights),
-        log_likelihood=walk.densities[1] + walk.densities[2],
+        trail=jnp.where(passed, scouts.spaced(at.draws), at.trail),
         power=power,
         split=split,
         stop=stop,

@@ -149,9 +149,7 @@ class SVI(ParticleRoute):
         index = systematic(allowed.astype(draws.dtype), 0.5, n)
         stats = {"log_ratio": last.log_ratio, "steps": last.steps}
         ok = last.converged & (allowed.mean() > 1 / 2)
-        # A guide that has run away proves nothing about the data.
-        log_likelihood = jnp.where(ok, log_likelihood[index], previous.log_weights)
-        return Refit(last.draws[:, index], log_likelihood, ok, last.tuning, stats)
+        return Refit(last.draws[:, index], ok, last.tuning, stats)
 
     def _guided(self, target: Target, draws: jax.Array, trusted: jax.Array) -> guides.Guided:
         if self._function is not None:

@@ -128,6 +128,10 @@ class Target(Record):
         density, jacobian = self.model.evaluate(outputs, latents, unconstrained=sites)
         return density + jacobian
 
+    @property
+    def has_flat_prior(self) -> bool:
+        return any(prior.kind in FLAT for prior in self.model.structure.priors.values())
+
     def taper(self, latents: Latents) -> Numeric:
         """Return the log density that makes the flat sites proper."""
         flat = [x for name, x in latents.items() if self.model.structure.priors[name].kind in FLAT]
