@@ -38,6 +38,9 @@ Parameters: TypeAlias = Mapping[str, Array]
 Features: TypeAlias = Sequence[Array] | Array
 """A family's features, one by one or stacked on a first axis."""
 
+Deviations: TypeAlias = Callable[[Array, Array], Array]
+"""Given each arm's number of equal rewards and of others, the deviation to assume among them."""
+
 
 @dataclass(frozen=True)
 class Family(ABC, Generic[Stats]):
@@ -57,7 +60,7 @@ class Family(ABC, Generic[Stats]):
     def log_likelihood(self, features: Features, statistics: Stats) -> Array:
         """Combine features with statistics that broadcast against each."""
 
-    def untied(self, statistics: Stats, resolution: Callable[[], Array]) -> Stats:
+    def untied(self, statistics: Stats, deviations: Deviations) -> Stats:
         """Spread out rewards that are all the same, if the posterior would otherwise collapse."""
         return statistics
 
@@ -171,10 +174,10 @@ class Normal(Family[Moments]):
         squares = (loc - statistics.mean) ** 2 + share(statistics.scatter, statistics.count)
         return times(statistics.count, curvature * squares - log_scale)
 
-    def untied(self, statistics: Moments, resolution: Callable[[], Array]) -> Moments:
+    def untied(self, statistics: Moments, deviations: Deviations) -> Moments:
         count, scatter = statistics.count, statistics.scatter
-        tied = (count > 1) & (scatter <= count * (ROUNDING * statistics.mean) ** 2)
-        return statistics.replace(scatter=scatter + tied * resolution() ** 2)
+        equal = count * (scatter <= count * (ROUNDING * statistics.mean) ** 2)
+        return statistics.replace(scatter=scatter + deviations(equal, count - equal) ** 2)
 
 
 class LogNormal(Normal):
@@ -213,8 +216,8 @@ class Hurdle(Family[Pair]):
         gate = times(zeros, features[0]) + times(rows - zeros, features[1])
         return gate + self.base.log_likelihood(features[2:], statistics.second)
 
-    def untied(self, statistics: Pair, resolution: Callable[[], Array]) -> Pair:
-        return Pair(statistics.first, self.base.untied(statistics.second, resolution))
+    def untied(self, statistics: Pair, deviations: Deviations) -> Pair:
+        return Pair(statistics.first, self.base.untied(statistics.second, deviations))
 
 
 # Classes are matched exactly, since a subclass may have a density of its own.

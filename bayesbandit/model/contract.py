@@ -8,7 +8,7 @@ import jax
 from bayesbandit.errors import ModelError
 from bayesbandit.model.source import ARM, CONTEXT, REWARD, TRIALS
 from bayesbandit.model.structure import LOG_FACTORS, LOG_LIKELIHOOD, VALUE, ModelStructure
-from bayesbandit.model.trace import BY_ARM, Trace, is_discrete
+from bayesbandit.model.trace import BY_ARM, Trace, has_point_mass, is_discrete
 
 ONLY_OBS = (
     "Use `reward` only as obs=reward and for its length. To model a logarithm use dist.LogNormal, "
@@ -58,6 +58,12 @@ def check_sites(trace: Trace, reward: jax.Array) -> None:
             raise ModelError(
                 f"The latent {name!r} is discrete. Sum it out with a mixture distribution such as "
                 "dist.MixtureSameFamily."
+            )
+        if name in trace.priors and has_point_mass(site["fn"]):
+            raise ModelError(
+                f"The prior of {name!r} has a point mass, which has no density to compare with the "
+                "rest. Use a narrow spike such as dist.Normal(0, 0.001) in its place, or a plain "
+                "number for a value that is known."
             )
     if len(trace.value_sites) > 1:
         raise ModelError(

@@ -72,6 +72,20 @@ def is_discrete(support: constraints.Constraint) -> bool:
     return not constraints.is_dependent(support) and support.is_discrete
 
 
+def _parts(distribution: Distribution) -> Iterator[Distribution]:
+    """Give a distribution and all those that it is made of."""
+    yield distribution
+    for part in jax.tree.leaves(vars(distribution), is_leaf=lambda x: isinstance(x, Distribution)):
+        if isinstance(part, Distribution):
+            yield from _parts(part)
+
+
+def has_point_mass(distribution: Distribution) -> bool:
+    """Say whether some part of a distribution gives a single value a probability of its own."""
+    atoms = dist.Delta, dist.HurdleProbs, dist.ZeroInflatedProbs
+    return any(isinstance(part, atoms) for part in _parts(distribution))
+
+
 def has_sampler(distribution: Distribution) -> bool:
     """Say whether a distribution is known to draw from the density that it reports."""
 

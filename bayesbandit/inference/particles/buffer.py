@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesbandit.inference.particles.store import Gains, Store
 from bayesbandit.inference.particles.target import Data, Position, Target
+from bayesbandit.inference.particles.ties import Ties
 from bayesbandit.inference.statistics import (
     Saved,
     by_lane,
@@ -249,34 +250,14 @@ class Buffer(Store):
             filled=jnp.broadcast_to(self.filled, lanes),
         )
 
-    def data(
-        self, arms: Array, real: Array, lane: Array | int, resolution: Callable[[], Array]
-    ) -> Listed:
+    def data(self, arms: Array, real: Array, lane: Array | int, ties: Ties) -> Listed:
         if namespace(self.count) is np:
             rows, table = self._all, arms[real]
             rows = self._as_observed(rows[rows.arm == table[0]] if len(table) == 1 else rows)
-            rows = self._untied(rows, lambda arm: resolution()[np.searchsorted(table, arm), 0])
-            return _listed(rows, table)
+            return _listed(ties.spread(rows, arms, real) if self.continuous else rows, table)
         rows = jax.tree.map(lambda x: x[lane], self.rows)
         own = (rows.weight > 0) & ((rows.arm == arms[0]) | (len(arms) > 1))
         return Listed(own.sum(), rows.each(lambda x: x[..., jnp.flatnonzero(own, size=len(own))]))
-
-    def _untied(self, rows: Rows, resolution: Callable[[Array], Array]) -> Rows:
-        """Put half of each row a little to either side, if most rewards are the same.
-
-        A likelihood with heavy tails would otherwise take the rest for outliers, and shrink to 0.
-        """
-        if not (len(rows.arm) and self.continuous):
-            return rows
-        group = np.unique_inverse(rows.reward).inverse_indices
-        weights = np.bincount(group, rows.weight)
-        if weights.max() <= max(1, weights.sum() / 2):
-            return rows
-        tied = rows[group == weights.argmax()]
-        half = tied.replace(weight=tied.weight / 2)
-        step = resolution(tied.arm) / weights.max() ** 0.5
-        sides = (half.replace(reward=tied.reward + sign * step) for sign in (-1, 1))
-        return Rows.joined([rows[group != weights.argmax()], *sides])
 
     def overflowed(self) -> Array | bool:
         return self.recent is None and self.filled > self.rows.arm.shape[-1]

@@ -72,7 +72,7 @@ def as_lanes(posterior: "ParticlePosterior") -> LaneParticles:
         features=None,
         table=None,
         prior_draws=prior_draws[posterior.prior_of],
-        resolution=np.vstack([readings.resolution(model.arms_of(block)) for block in blocks]),
+        noise=np.vstack([readings.noise(model.arms_of(block)) for block in blocks]),
         exchangeable_arms=model.exchangeable_arms,
         rows_since_renewal=np.array([posterior.rows_since_renewal]),
         route=posterior.route,

@@ -12,6 +12,7 @@ from bayesbandit.inference.particles import fitting
 from bayesbandit.inference.particles.draws import MIN_DECAY_SINCE_FIT, WeightedDraws, expired, weigh
 from bayesbandit.inference.particles.store import Store, Summed
 from bayesbandit.inference.particles.target import Space, Target, possible
+from bayesbandit.inference.particles.ties import Ties
 from bayesbandit.inference.particles.values import Statistic, WeightedValues, ranked
 from bayesbandit.inference.posterior import LanePosterior
 from bayesbandit.model.model import Model
@@ -42,8 +43,8 @@ class LaneParticles(LanePosterior):
         the values at every draw (lanes, blocks, a block's arms, n), where only a fit changes them.
     prior_draws
         (blocks, dimension, n)
-    resolution, exchangeable_arms
-        (arms, 1) and (arms,).
+    noise, exchangeable_arms
+        As `ties.noise_of` gives it, and (arms,).
     """
 
     model: Model
@@ -52,7 +53,7 @@ class LaneParticles(LanePosterior):
     features: Array | None
     table: Array | None
     prior_draws: Array
-    resolution: Array
+    noise: Array
     exchangeable_arms: Array
     rows_since_renewal: Array
     route: "ParticleRoute" = static()
@@ -155,7 +156,9 @@ class LaneParticles(LanePosterior):
         arms = self.model.arms_of(block)
         row = np.arange(max(self.space.arms, len(arms)))
         table, real = arms[np.minimum(row, len(arms) - 1)], jnp.asarray(row < len(arms))
-        data = self.store.data(table, real, lane, lambda: self.resolution[table])
+        data = self.store.data(
+            table, real, lane, Ties(self.model.structure, lambda: self.noise[table])
+        )
         return Target(self.model.select(table), real, data, self.space)
 
     def _renewed(self, due: Array, rng: Random) -> Self:

@@ -18,6 +18,7 @@ from bayesbandit.inference.particles.priors import check_room, draw_prior, with_
 from bayesbandit.inference.particles.readings import Readings, Where
 from bayesbandit.inference.particles.store import Gains, Store, Summed
 from bayesbandit.inference.particles.target import Space, Target, possible
+from bayesbandit.inference.particles.ties import Ties
 from bayesbandit.inference.posterior import LivePosterior
 from bayesbandit.inference.statistics import Saved
 from bayesbandit.model.model import Model
@@ -215,7 +216,8 @@ class ParticlePosterior(LivePosterior):
             if tried is None:
                 tried = np.flatnonzero(self.count)
             table, real = self.table_of(block, tried)
-            data = self.store.data(table, real, 0, partial(Readings(self).resolution, table))
+            ties = Ties(self.model.structure, partial(Readings(self).noise, table))
+            data = self.store.data(table, real, 0, ties)
             target = Target(self.model.select(table), real, data, self.space)
             draws = fitted[block].replace(decay_since_fit=np.float64(fitted[block].decay_since_fit))
             prior = self.prior_draws(block).particles.unconstrained

@@ -8,6 +8,7 @@ from bayesbandit.errors import ModelError
 from bayesbandit.inference.particles import fitting
 from bayesbandit.inference.particles.draws import WeightedDraws
 from bayesbandit.inference.particles.target import Target
+from bayesbandit.inference.particles.ties import Ties
 from bayesbandit.numerics.arrays import put
 from bayesbandit.numerics.compiling import call_on_host
 from bayesbandit.numerics.random import Random
@@ -37,7 +38,8 @@ def draw_prior(posterior: "ParticlePosterior", block: int) -> WeightedDraws:
     """Draw from one block's prior. The draws follow from the seed and the number of renewals."""
     model, route, space = posterior.model, posterior.route, posterior.space
     table, real = (x[: max(space.arms, 1)] for x in posterior.table_of(block, np.zeros(1, int)))
-    empty = posterior.store.emptied(1).data(0 * table, real, 0, lambda: np.zeros((1, 1)))
+    ties = Ties(model.structure, lambda: np.zeros((1, 2)))
+    empty = posterior.store.emptied(1).data(0 * table, real, 0, ties)
     target = Target(model.select(table), real, empty, space)
     key = posterior.seed + np.array([posterior.renewals, 0], np.uint32)
     particles, log_weights = call_on_host(fitting.first, route, posterior.n, target, key)

@@ -96,15 +96,15 @@ class Readings:
         found = particles.once_each([self._key("features", arm) for arm in arms], compute)
         return found[0][None] if len(found) == 1 else np.stack(found)
 
-    def resolution(self, arms: Array) -> np.ndarray:
-        """Return the deviation (arms, 1) that is assumed among equal rewards, in one block."""
+    def noise(self, arms: Array) -> np.ndarray:
+        """Return `ties.noise_of` some arms of one block."""
         model = self.posterior.model
         particles = self.posterior.prior_draws(int(model.block_of(arms.item(0)))).particles
 
         def compute(new: list[int]) -> np.ndarray:
-            return ties.resolution(model.select(arms[new]), self._latents(particles, arms[new]))
+            return ties.noise_of(model.select(arms[new]), self._latents(particles, arms[new]))
 
-        keys = [self._key("resolution", arm) for arm in arms.tolist()]
+        keys = [self._key("noise", arm) for arm in arms.tolist()]
         return np.array(particles.once_each(keys, compute))
 
     def _with_collapsed(self, latents: Latents, arms: Array) -> Latents:

@@ -1,7 +1,7 @@
 """The evidence of a route of particles, and the sufficient statistics that often suffice."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from operator import itemgetter
 from typing import TYPE_CHECKING, Self, TypeAlias
 
@@ -12,6 +12,7 @@ import numpy as np
 from bayesbandit.inference.families import Family, Features
 from bayesbandit.inference.particles.collapsed import CollapsedSite
 from bayesbandit.inference.particles.target import Data, Position
+from bayesbandit.inference.particles.ties import Ties
 from bayesbandit.inference.statistics import (
     ONE_ROW,
     Saved,
@@ -84,13 +85,8 @@ class Store(Record, ABC):
         """Copy the one lane to `lanes` runs, each with room for `steps` more rows."""
 
     @abstractmethod
-    def data(
-        self, arms: Array, real: Array, lane: Array | int, resolution: Callable[[], Array]
-    ) -> Data:
-        """Return the evidence of the `real` ones of some sorted arms, in one lane.
-
-        `resolution` gives the one deviation (arms, 1) that is assumed among rewards that are equal.
-        """
+    def data(self, arms: Array, real: Array, lane: Array | int, ties: Ties) -> Data:
+        """Return the evidence of the `real` ones of some sorted arms, in one lane."""
 
     @abstractmethod
     def saved(self) -> Saved: ...
@@ -209,13 +205,11 @@ class Summed(Store, Data):
     def broadcast_runs(self, lanes: int, steps: int) -> Self:
         return broadcast_runs(self, lanes)
 
-    def data(
-        self, arms: Array, real: Array, lane: Array | int, resolution: Callable[[], Array]
-    ) -> Self:
+    def data(self, arms: Array, real: Array, lane: Array | int, ties: Ties) -> Self:
         def own(x: Array) -> Array:
             return namespace(x).where(real, x[..., lane][arms].T, 0).T[..., None]
 
-        statistics = self.family.untied(self.statistics.each(own), resolution)
+        statistics = self.family.untied(self.statistics.each(own), ties.deviations)
         return self.replace(count=own(self.count), statistics=statistics)
 
     def saved(self) -> Saved:
