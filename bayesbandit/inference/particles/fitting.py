@@ -64,6 +64,11 @@ class Previous(NamedTuple):
     def warm(self) -> jax.Array:
         return self.attempt == WARM
 
+    def around_origin(self, key: jax.Array) -> jax.Array:
+        """Return as many points as there are draws, where no link function has saturated."""
+        rng = JaxRandom(~key[None], self.draws.dtype, step=1)
+        return scouts.around_origin(rng.normal(*self.draws.shape)[..., 0])
+
 
 class Refit(NamedTuple):
     """Equally weighted draws (dimension, n), which may be used only if `ok`.
@@ -209,10 +214,13 @@ def renew(
         tolerance = MISSED + (number == ELSEWHERE) * NARROW_PEAK * len(points)
         fitted = refit.ok & jnp.isfinite(refit.draws).all() & (parts.sum(0)[:n] > -jnp.inf).any()
         ok = fitted & ~_missed(parts, refit.first_rows / jnp.maximum(size, 1), tolerance)
-        # A failed attempt says that more effort is needed, and a refuted one only a new start.
-        harder = jnp.maximum(number + 1, THOROUGH) if route.tries_harder else ELSEWHERE + 1
+        # A refuted attempt needs a new start, and a failed one more effort.
+        if route.tries_harder:
+            following = jnp.where(fitted, number + 1, jnp.maximum(number + 1, THOROUGH))
+        else:
+            following = jnp.where(fitted, jnp.maximum(number + 1, ELSEWHERE), ELSEWHERE + 1)
         notes = refit.tuning, {name: refit.info[name] for name in info}
-        new = _Attempt(jnp.where(fitted, number + 1, harder), ok, points, parts, kept, *notes)
+        new = _Attempt(following, ok, points, parts, kept, *notes)
         return _typed_as(before, new)
 
     start = _Attempt(
@@ -232,7 +240,9 @@ def renew(
     # A scout that stays keeps what it has gained, so that slow gains add up.
     gained = jnp.where(last.kept, of_scouts, -jnp.inf)
     ahead = jnp.maximum(scouts.first_log_weights(last.parts.sum(0)), gained)
-    particles = Particles(last.points, log_likelihood, old.number + 1, last.tuning, last.info)
+    particles = Particles(
+        last.points, log_likelihood, old.number + 1, {**last.tuning}, {**last.info}
+    )
     new = WeightedDraws.even(particles, log_likelihood - best, ahead)
     some = (best > -jnp.inf) | (log_weights > -jnp.inf).any()
     return _typed_as(draws, new), jnp.where(last.ok, OK, jnp.where(some, UNCONVERGED, IMPOSSIBLE))

@@ -96,8 +96,7 @@ class SMC(ParticleRoute):
     def refit(self, target: Target, previous: Previous, key: jax.Array) -> Refit:
         # Draws of a vague prior may all lie where a link has saturated and the likelihood is flat.
         from_origin = ~previous.warm & (target.has_flat_prior ^ (previous.attempt == ELSEWHERE))
-        noise = JaxRandom(~key[None], previous.draws.dtype, step=1).normal(*previous.draws.shape)
-        start = jnp.where(from_origin, scouts.around_origin(noise[..., 0]), previous.prior_draws)
+        start = jnp.where(from_origin, previous.around_origin(key), previous.prior_draws)
 
         def parts(draws: jax.Array, split: jax.Array, stop: jax.Array) -> jax.Array:
             plain = target.parts(draws, split, stop)

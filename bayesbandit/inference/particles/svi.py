@@ -17,7 +17,7 @@ from numpyro.infer.util import log_density
 from bayesbandit.inference.fit import Fit
 from bayesbandit.inference.particles import chains, guides
 from bayesbandit.inference.particles.draws import relative, systematic
-from bayesbandit.inference.particles.fitting import Named, Previous, Refit
+from bayesbandit.inference.particles.fitting import ELSEWHERE, Named, Previous, Refit
 from bayesbandit.inference.particles.route import ParticleRoute
 from bayesbandit.inference.particles.target import Target
 from bayesbandit.model.trace import own_handlers
@@ -125,8 +125,10 @@ class SVI(ParticleRoute):
         return replace(fit, pareto_k=pareto_k, steps=info["steps"].astype(int))
 
     def refit(self, target: Target, previous: Previous, key: jax.Array) -> Refit:
-        draws, n = previous.draws, previous.draws.shape[1]
-        weights = jnp.where(previous.warm, relative(previous.log_weights), 1)
+        draws = jnp.where(
+            previous.attempt == ELSEWHERE, previous.around_origin(key), previous.draws
+        )
+        n, weights = draws.shape[1], jnp.where(previous.warm, relative(previous.log_weights), 1)
         start = Round(
             draws=draws[:, systematic(weights, 0.5, n)],
             log_ratio=jnp.zeros_like(draws[0]),

@@ -1,7 +1,7 @@
 """Equal rewards that leave no posterior, and the spread that is assumed among them.
 
-With k equal rewards and m others, the likelihood grows as σ^-(k - 1 - ν m) while σ falls to 0, where
-ν is the degrees of freedom of its tails. Ties matter only if that exponent is positive.
+With k equal rewards and m others, the likelihood grows as σ^-(k - 1 - ν m) while σ falls to 0,
+where ν is the degrees of freedom of its tails. Ties matter only if that exponent is positive.
 """
 
 from collections.abc import Callable
@@ -33,7 +33,7 @@ def noise_of(model: Model, prior_draws: Latents) -> np.ndarray:
     if SCALE not in structure.graph.outputs or not latents_of(structure.forms()[SCALE]):
         return found
 
-    def quantiles(output: tuple[str, str]) -> tuple[np.ndarray, np.ndarray]:
+    def quantiles(output: tuple[str, str]) -> tuple[np.ndarray, ...]:
         (x,) = model.evaluate((output,), prior_draws)
         ordered, known = np.sort(x, -1), np.count_nonzero(x == x, -1, keepdims=True)
         return tuple(
@@ -65,7 +65,7 @@ class Ties:
         return not any(self.structure.sites[name].own for name in latents_of(form))
 
     def deviations(self, equal: Array, others: Array) -> Array:
-        """Return the deviation that each arm's `equal` rewards get beside its `others`: (arms, 1)."""
+        """Return the deviation (arms, 1) that each arm's `equal` rewards get, given its others."""
         xp, repeats = namespace(equal), namespace(equal).maximum(equal - 1, 0)
         if xp is np and not repeats.any():
             return repeats
