@@ -1,30 +1,26 @@
-"""Metropolis moves for a population of particles, which need no gradient and no tuning."""
+"""Metropolis moves for a population of particles, until they have forgotten their start."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
+from bayesbandit.inference.particles import proposals
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.jax_random import JaxRandom
 
-# Of the Student-t proposal: tails heavier than most posteriors', at little cost in acceptance.
-DEGREES = 6
-# While this share of its proposals is accepted, nothing mixes faster, and it is used alone.
+# While this share of the first kind's proposals is accepted, nothing mixes faster, and it is used
+# alone. Otherwise the kinds take turns.
+KINDS = proposals.independent, proposals.sliced, proposals.differential
 GOOD_ACCEPTANCE = 0.4
-# The best random-walk step for a Gaussian is 2.38 / sqrt(dimension) sd (Roberts and others, 1997).
-BEST_STEP = 2.38
-# Steps are shrunk by up to exp(-SHRINKAGE), so that some suit the neck of a funnel.
-SHRINKAGE = 4.0
-JUMPS = 0.1  # the share of steps of a whole difference, which carry a particle between modes
 # Moving stops once no coordinate has a higher rank correlation with its start.
 TARGET_AUTOCORRELATION = 0.15
 # Below this ESS / n the particles are copies of a few, and their ranks say nothing about mixing,
 # so they get every move.
 DEGENERATE_ESS_SHARE = 0.05
 MAX_TIES = 0.05  # the share of equal log densities above which the target counts as flat
-JITTER = 64  # roundings, by which copies of a single particle begin to spread
 
 
 class Walk(NamedTuple):
@@ -61,31 +57,11 @@ def mix(
     `densities` are those at the start. `ess_share` is ESS / n before resampling.
     """
     (dimension, n), dtype = draws.shape, draws.dtype
-    mean = draws.mean(1, keepdims=True)
-    root = jnp.linalg.cholesky((draws - mean) @ (draws - mean).T / n)
-    whiten = jax.scipy.linalg.solve_triangular(root, jnp.eye(dimension, dtype=dtype), lower=True)
+    whole = proposals.Student.fitted(draws, jnp.full(n, 1 / n, dtype))
+    kinds = [partial(kind, whole) for kind in KINDS]
 
     def log_target(densities: jax.Array) -> jax.Array:
         return densities[0] + densities[1] + power * densities[2]
-
-    def log_student(x: jax.Array) -> jax.Array:
-        return -(DEGREES + dimension) / 2 * jnp.log(DEGREES + ((whiten @ (x - mean)) ** 2).sum(0))
-
-    def fitted(x: jax.Array, noise: jax.Array, uniform: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Propose from a Student-t with the particles' mean and covariance."""
-        chi_square = -2 * jnp.log(uniform[: DEGREES // 2].prod(0))
-        proposal = mean + root @ (noise * jnp.sqrt(DEGREES / chi_square)).astype(dtype)
-        return proposal, log_student(x) - log_student(proposal)
-
-    def differential(
-        x: jax.Array, noise: jax.Array, uniform: jax.Array
-    ) -> tuple[jax.Array, jax.Array]:
-        """Step along the difference of two other particles (ter Braak, 2006)."""
-        one, other = (x[:, (u * n).astype(jnp.int32) % n] for u in uniform[:2])
-        size = BEST_STEP / (2 * dimension) ** 0.5 * jnp.exp(-SHRINKAGE * uniform[2] ** 3)
-        size = jnp.where(uniform[2] < JUMPS, 1, size).astype(dtype)
-        jitter = JITTER * jnp.finfo(dtype).eps * abs(mean) * noise
-        return x + size * (one - other) + jitter, jnp.zeros(n, dtype)
 
     # Ranks are used, since a heavy tail has no variance. An unrelated draw falls on the same side
     # of a third one with chance 2/3.
@@ -94,11 +70,10 @@ def mix(
 
     def move(walk: Walk) -> Walk:
         rng = JaxRandom(key, step=walk.number)
-        noise, uniform = rng.normal(dimension, n)[..., 0], rng.uniform(DEGREES // 2 + 1, n)[..., 0]
-        use_fitted = (walk.acceptance >= GOOD_ACCEPTANCE) | (walk.number % 2 == 0)
-        proposal, correction = jax.lax.cond(
-            use_fitted, fitted, differential, walk.draws, noise, uniform
-        )
+        noise = rng.normal(dimension, n)[..., 0]
+        uniform = rng.uniform(proposals.UNIFORMS + 1, n)[..., 0]
+        kind = jnp.where(walk.acceptance >= GOOD_ACCEPTANCE, 0, walk.number % len(KINDS))
+        proposal, correction = jax.lax.switch(kind, kinds, walk.draws, noise, uniform[:-1])
         proposed = parts(proposal)
         gain = log_target(proposed) - log_target(walk.densities) + correction
         accepted = jnp.log(uniform[-1]) < gain
@@ -111,7 +86,7 @@ def mix(
         # The density of a flat target has no ranks.
         flat = (start[-1] == pivots[-1]).mean() > MAX_TIES
         same = same.at[-1].set(jnp.where(flat, 0, same[-1]))
-        acceptance = jnp.where(use_fitted, accepted.mean(dtype=dtype), walk.acceptance)
+        acceptance = jnp.where(kind == 0, accepted.mean(dtype=dtype), walk.acceptance)
         return Walk(draws, densities, walk.number + 1, acceptance, 3 * same.max() - 2, drift)
 
     def unfinished(walk: Walk) -> jax.Array:
