@@ -200,14 +200,12 @@ def test_an_arm_that_returns_with_another_prior_is_fitted_again():
     assert_near(bandit.draws(20_000)[:, 0], 0.8, 1.25**-0.5)
 
 
-def test_data_far_from_the_prior_is_reached_or_refused():
+def test_data_far_from_the_prior_is_reached():
     bandit = bandit_of()
     bandit.update(0, 300.0, weight=100)
     assert_exact(bandit, [100, 0, 0], [30_000, 0, 0])
-    before = bandit.state
-    with pytest.raises(bb.FitError, match="prior covers"):
-        bandit.update([0, 1], [300.0, 1e6])
-    assert bandit.state.posterior is before.posterior
+    bandit.update([0, 1], [300.0, 1e6])
+    assert_exact(bandit, [101, 1, 0], [30_300, 1e6, 0])
 
 
 def test_a_support_that_depends_on_a_latent():
@@ -216,8 +214,10 @@ def test_a_support_that_depends_on_a_latent():
     bandit.update(0, 4.0)  # impossible under every present draw
     exact = stats.truncpareto(100, 2.5, scale=4)
     assert_near(np.asarray(bandit.draws(20_000)), exact.mean() / 2, exact.std() / 2)
+    before = bandit.state
     with pytest.raises(bb.FitError, match="impossible"):
         bandit.update(0, 11.0)
+    assert bandit.state.posterior is before.posterior
 
 
 @slow

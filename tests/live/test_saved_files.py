@@ -153,10 +153,7 @@ SUMS, MOMENTS = (
     "statistics/count statistics/sum",
     "statistics/count statistics/mean statistics/scatter",
 )
-DRAWS = (
-    "count seed renewals rows_since_renewal blocks log_likelihood log_likelihood_at_fit "
-    "decay_since_fit fits"
-)
+DRAWS = "count seed renewals rows_since_renewal blocks log_likelihood baseline decay_since_fit fits"
 ROWS = "rows/arm rows/reward rows/context rows/trials rows/weight"
 FORMAT_2 = {
     "beta": SUMS,

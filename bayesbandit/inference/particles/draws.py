@@ -158,7 +158,8 @@ class WeightedDraws(Record):
 
 def weigh(log_weights: Array) -> tuple[Array, Array]:
     """Return the draws' cumulative weights, and whether the ESS or the scouts call for a fit."""
-    xp, of_all, n = namespace(log_weights), relative(log_weights), n_draws(log_weights.shape[-1])
+    xp, n = namespace(log_weights), n_draws(log_weights.shape[-1])
+    of_all = xp.exp(log_weights - log_weights[..., :n].max(-1, keepdims=True))
     weights = of_all[..., :n]
     cumulative = weights.cumsum(-1)
     total = cumulative[..., -1]

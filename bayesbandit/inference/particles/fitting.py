@@ -28,10 +28,9 @@ WARM, COLD, THOROUGH, ELSEWHERE = range(4)
 # Weights with a smaller share of effective draws, or after more decay, may have missed part of the
 # posterior, so the fit does not rely on them.
 WARM_ESS_SHARE, WARM_DECAY = 0.15, 0.6
-# A fit has missed a mode if a scout is this many nats above all its draws. The last attempt is
-# allowed more for each latent, since a peak may be too narrow to have any mass.
-MISSED, NARROW_PEAK = 12.0, 15.0
 REPLACED = 1 / 8  # the share of the scouts that a warm fit sends out anew
+ALARMING = 2.0  # a scout's log weight
+CLIMBS, CLIMBED_ROWS = 24, 2048  # after any other fit, in search of another mode
 # A prior that cannot be sampled has a stand-in that reaches every order of magnitude up to about
 # 1e9: directly on the real line, and through the exponential or the logistic function elsewhere.
 REAL_SPREAD, BOUNDED_SPREAD = 8.0, 1.5
@@ -155,7 +154,7 @@ def first(route: "ParticleRoute", n: int, target: Target, key: Array) -> tuple[P
     else:
         log_weights = possible(log_prior - stand_in_density(target, draws))
     tuning, info = route.notes(target, draws)
-    points = jnp.hstack([draws, scouts.send_out(draws, draws, scouts.spaced(draws), key)])
+    points = jnp.hstack([draws, scouts.send_out(draws, draws, draws, scouts.spaced(draws), key)])
     baseline, fits = jnp.zeros(points.shape[1]), jnp.zeros((), int)
     return Particles(points, baseline, fits, {**tuning}, {**info}), log_weights
 
@@ -200,6 +199,10 @@ def renew(
     warm &= ~scouts.alarmed(jnp.exp(of_scouts).sum(), n)
     tuning, info = jax.tree.map(jnp.asarray, (old.tuning, old.info))
 
+    def rough_density(points: jax.Array) -> jax.Array:
+        log_prior, _, on_some = target.parts(points, 0, jnp.minimum(size, CLIMBED_ROWS))
+        return log_prior + jnp.maximum(size / CLIMBED_ROWS, 1) * on_some
+
     def attempt(before: _Attempt) -> _Attempt:
         number, far = before.number, before.points[:, n:]
         # Blocks with the same history get the same draws, so that they tie.
@@ -207,20 +210,24 @@ def renew(
         previous = Previous(old_draws, log_weights, number, prior, far, tuning)
         refit = route.refit(target, previous, own)
         trail = scouts.spaced(old_draws) if refit.trail is None else refit.trail
-        kept = previous.warm & (JaxRandom(~own[None]).uniform(far.shape[1])[:, 0] > REPLACED)
-        sent = scouts.send_out(refit.draws, prior, trail, ~own[::-1])
-        points = jnp.hstack([refit.draws, jnp.where(kept, far, sent)])
+        sent = scouts.send_out(refit.draws, prior, old_draws, trail, ~own[::-1])
+        peak = scouts.climb(rough_density, refit.draws, CLIMBS * ~previous.warm, ~own[::-1])
+        stay = previous.warm & (JaxRandom(~own[None]).uniform(far.shape[1])[:, 0] > REPLACED)
+        stay = stay.at[0].set(False)
+        # Scouts that have raised the alarm also stay, to judge the new draws.
+        far = jnp.where(stay | (of_scouts > ALARMING), far, sent).at[:, 0].set(peak)
+        points = jnp.hstack([refit.draws, far])
         parts = target.parts(points, refit.first_rows, size)
-        tolerance = MISSED + (number == ELSEWHERE) * NARROW_PEAK * len(points)
         fitted = refit.ok & jnp.isfinite(refit.draws).all() & (parts.sum(0)[:n] > -jnp.inf).any()
-        ok = fitted & ~_missed(parts, refit.first_rows / jnp.maximum(size, 1), tolerance)
+        share = refit.first_rows / jnp.maximum(size, 1)
+        ok = fitted & ~scouts.refute(points, parts, share, number == ELSEWHERE)
         # A refuted attempt needs a new start, and a failed one more effort.
         if route.tries_harder:
             following = jnp.where(fitted, number + 1, jnp.maximum(number + 1, THOROUGH))
         else:
             following = jnp.where(fitted, jnp.maximum(number + 1, ELSEWHERE), ELSEWHERE + 1)
         notes = refit.tuning, {name: refit.info[name] for name in info}
-        new = _Attempt(following, ok, points, parts, kept, *notes)
+        new = _Attempt(following, ok, points, parts, stay, *notes)
         return _typed_as(before, new)
 
     start = _Attempt(
@@ -246,15 +253,6 @@ def renew(
     new = WeightedDraws.even(particles, log_likelihood - best, ahead)
     some = (best > -jnp.inf) | (log_weights > -jnp.inf).any()
     return _typed_as(draws, new), jnp.where(last.ok, OK, jnp.where(some, UNCONVERGED, IMPOSSIBLE))
-
-
-def _missed(parts: jax.Array, share: Array, tolerance: Array) -> jax.Array:
-    """Say whether some scout refutes a fit, whose modes were chosen by a `share` of the rows."""
-    on_all, on_first = scouts.lead(parts[1] + parts[2]), scouts.lead(parts[1])
-    above = jnp.minimum(on_all, scouts.lead(parts.sum(0))) > tolerance
-    # The first rows misled if they put a scout over twice as far behind, row for row, as all do.
-    misled = (share > 0) & (2 * share * on_all - on_first > tolerance)
-    return (above | misled).any()
 
 
 def _typed_as(like: T, new: T) -> T:

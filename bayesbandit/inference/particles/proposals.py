@@ -84,8 +84,8 @@ def sliced(
     white = whole.whiten @ (x[:, some] - whole.mean)
     change = jnp.einsum("in,jn,kn->ijk", jnp.tanh(standard[:, some]), white, white)
     position = standard[(change**2).sum((1, 2)).argmax()] / SLICE_WIDTH + SLICES // 2
-    member = jax.nn.one_hot(
-        jnp.clip(jnp.round(position), 0, SLICES - 1), SLICES, dtype=x.dtype, axis=0
+    member = (jnp.clip(jnp.round(position), 0, SLICES - 1) == jnp.arange(SLICES)[:, None]).astype(
+        x.dtype
     )
 
     def propose(

@@ -123,7 +123,7 @@ class Readings:
             arm = arms.item(position)
             seed = [*posterior.seed, zlib.crc32(repr(keys[position]).encode())]
             rng = NumpyRandom(np.random.default_rng(seed))
-            features = self.features(0, [arm]).swapaxes(0, 1)
+            features = self.features(0, [arm])[..., : posterior.n].swapaxes(0, 1)
             own = statistics.each(lambda x: x[[arm]])
             return collapsed.draw(features, own, rng, posterior.n)[0]
 

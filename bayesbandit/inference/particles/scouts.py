@@ -5,6 +5,8 @@ stay lost however much later rows favour it. So a few more points are weighted b
 count in no answer. When they gain on the draws, the next fit starts afresh.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 
@@ -20,6 +22,10 @@ HEAD_START = 0.5
 # sinh(spread × N(0, 1)) is mostly within 10 of the origin, where no link function has saturated,
 # and has tails along which tempering soon reaches any size.
 ORIGIN_SPREAD = 2.0
+# In nats: a lead that chance does not give, and the most that narrowness is taken to cost a latent.
+FAR_ABOVE, NARROW_PEAK = 12.0, 15.0
+CLIMBING_SPREAD = 4.0  # a tenth of the climbers start beyond 300
+FINEST_STEP = 0.02  # of the logarithm of a climber's distance; the largest is 1
 
 
 def n_draws(points: int) -> int:
@@ -43,18 +49,52 @@ def spaced(draws: jax.Array) -> jax.Array:
     return draws[:, DRAWS_PER_SCOUT - 1 :: DRAWS_PER_SCOUT]
 
 
-def send_out(draws: jax.Array, prior_draws: jax.Array, trail: jax.Array, key: Array) -> jax.Array:
-    """Choose scouts for some draws. `trail` has one point for each, from the way that led there.
+def _changed(draws: jax.Array, to: jax.Array, rng: JaxRandom) -> jax.Array:
+    """Take some coordinates of each draw from another point: from one of them up to all."""
+    dimension, k = draws.shape
+    order, share = rng.uniform(dimension, k)[..., 0], dimension ** -rng.uniform(k)[:, 0]
+    return jnp.where((order < share) | (order == order.min(0)), to, draws)
 
-    Half stay on the trail, which passed the modes that were left behind. The others are draws with
-    some coordinates from the prior or from around the origin, from one of them up to all.
+
+def send_out(
+    draws: jax.Array, prior_draws: jax.Array, old: jax.Array, trail: jax.Array, key: Array
+) -> jax.Array:
+    """Choose scouts for some draws, whose last fit gave `old`.
+
+    Half stay at the old draws or on the `trail` of the fit, which passed the modes that it left
+    behind. The others are draws with coordinates from the prior, or from around the origin.
     """
     rng, own = JaxRandom(jnp.asarray(key)[None], draws.dtype), spaced(draws)
-    (dimension, k), kind = own.shape, jnp.arange(own.shape[1]) % 4
-    far = jnp.where(kind == 0, around_origin(rng.normal(dimension, k)[..., 0]), spaced(prior_draws))
-    order, share = rng.uniform(dimension, k)[..., 0], dimension ** -rng.uniform(k)[:, 0]
-    changed = (order < share) | (order == order.min(0))
-    return jnp.where(kind < 2, jnp.where(changed, far, own), trail)
+    kind, noise = jnp.arange(own.shape[1]) % 8, rng.normal(*own.shape)[..., 0]
+    far = jnp.where(kind % 4 == 0, around_origin(noise), spaced(prior_draws))
+    behind = jnp.where(kind == 2, spaced(old), trail)
+    return jnp.where(kind % 4 < 2, _changed(own, far, rng), behind)
+
+
+def climb(
+    log_density: Callable[[jax.Array], jax.Array], draws: jax.Array, steps: Array, key: Array
+) -> jax.Array:
+    """Search for another mode than that of some draws, and return the best point (dimension,).
+
+    Each climber starts at any distance from a draw, and changes it by random factors, uphill.
+    """
+    home, keys = spaced(draws), jnp.asarray(key)[None]
+    rng = JaxRandom(keys, draws.dtype, step=1)
+    away = (
+        _changed(home, around_origin(rng.normal(*home.shape)[..., 0], CLIMBING_SPREAD), rng) - home
+    )
+
+    def step(number: jax.Array, at: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        rng = JaxRandom(keys, draws.dtype, step=number + 2)
+        size = FINEST_STEP ** rng.uniform(home.shape[1])[:, 0]
+        tried = at[0] * jnp.exp(size * rng.normal(*home.shape)[..., 0]).astype(draws.dtype)
+        density = log_density(home + tried).astype(draws.dtype)
+        return jnp.where(density > at[1], tried, at[0]), jnp.maximum(density, at[1])
+
+    lowest = jnp.full(home.shape[1], -jnp.inf, draws.dtype)
+    away, density = jax.lax.fori_loop(0, steps, step, (away, lowest))
+    ends = home + away
+    return ends[:, jnp.where(_apart(ends, draws), density, -jnp.inf).argmax()]
 
 
 def first_log_weights(log_density: jax.Array) -> jax.Array:
@@ -68,7 +108,23 @@ def alarmed(of_scouts: Numeric, of_draws: Numeric) -> Array:
     return DRAWS_PER_SCOUT / ALARM * of_scouts > of_draws  # type: ignore[return-value]
 
 
-def lead(values: jax.Array) -> jax.Array:
-    """Return how far each scout is above the best draw, given a value for every point."""
-    n = n_draws(len(values))
-    return values[n:] - values[:n].max()
+def _apart(points: jax.Array, draws: jax.Array) -> jax.Array:
+    """Say which points lie outside the draws by over half their range, in some coordinate."""
+    low, high = draws.min(1, keepdims=True), draws.max(1, keepdims=True)
+    return (abs(points - (low + high) / 2) > high - low).any(0)
+
+
+def refute(points: jax.Array, parts: jax.Array, share: Array, last: Array) -> jax.Array:
+    """Say whether the scouts among some points show that the draws have missed a mode.
+
+    `parts` are those of `Target.parts`, split after the `share` of the rows that chose the mode.
+    A `last` attempt is refuted only by a peak that would have mass however narrow it is.
+    """
+    n = n_draws(points.shape[1])
+    heights = jnp.stack([parts[1], parts[1] + parts[2], parts.sum(0)])
+    on_first, on_all, in_density = heights[:, n:] - heights[:, :n].max(1, keepdims=True)
+    above = jnp.minimum(on_all, in_density) > FAR_ABOVE + last * NARROW_PEAK * len(points)
+    as_high = (heights[1:, n:] > heights[1:, :n].mean(1, keepdims=True)).all(0)
+    # The first rows misled if they put a scout over twice as far behind, row for row, as all do.
+    misled = (share > 0) & (2 * share * on_all - on_first > FAR_ABOVE)
+    return (above | (~last & (misled | (as_high & _apart(points[:, n:], points[:, :n]))))).any()
