@@ -323,6 +323,14 @@ def test_unstable_moments():
     assert problems(bandit)["unstable moments"].arms == (1,)
 
 
+def test_a_rate_has_moments_however_skewed_it_is():
+    def rare(reward=None):
+        logits = numpyro.sample("logits", dist.Normal(-15, 3))
+        numpyro.sample("reward", dist.Bernoulli(logits=logits), obs=reward)
+
+    assert bb.Bandit(1, rare, seed=0).diagnose().ok
+
+
 def test_little_data_and_no_data_are_notes(rng):
     assert fresh("known", 3, None).diagnose().ok
     assert "check_prior" in notes(fresh("known", 3, None))["no data"].remedy
