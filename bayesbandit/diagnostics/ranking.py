@@ -24,6 +24,8 @@ MIN_CHANGE = 0.05  # in an arm's chance of being best
 MIN_SHIFT = 0.5  # posterior sds: a 95% interval that is moved by less still covers 92%
 # A mean whose own skewness is higher rests on about ten rewards or fewer, and is far from Normal.
 MAX_SKEWNESS, FEW = 0.3, 10
+SEVERE_SKEWNESS = 0.7  # that of a mean which rests on two
+CLEAR_LEAD = 0.9  # a chance of being best that people act on
 
 
 @dataclass(eq=False)
@@ -54,11 +56,13 @@ class Ranking:
         """Say whether the ranking changes if the mean rewards are shifted and their sds scaled."""
         if not self.by_mean:
             return True
-        offered, centre = self.snapshot.arms.offered, np.median(self.draws, axis=0)
-        scale = np.broadcast_to(scale, shift.shape)[offered]
-        other = centre + shift[offered] + (self.draws - centre) * scale
-        wins = [np.bincount(x.argmax(1), minlength=len(offered)) for x in (self.draws, other)]
-        return bool(abs(wins[0] - wins[1]).max() > MIN_CHANGE * len(other))
+        return bool(abs(self._p_best(shift, scale) - self._p_best()).max() > MIN_CHANGE)
+
+    def _p_best(self, shift: Numeric = 0.0, scale: Numeric = 1.0) -> np.ndarray:
+        arms, centre = self.snapshot.arms, np.median(self.draws, axis=0)
+        shift, scale = (np.broadcast_to(x, len(arms.labels))[arms.offered] for x in (shift, scale))
+        best = (centre + shift + (self.draws - centre) * scale).argmax(1)
+        return np.bincount(best, minlength=len(centre)) / len(best)
 
     def pulled_by_prior(self, residuals: Residuals | None) -> bool:
         """Say whether the prior holds a value away from where the rewards alone would put it."""
@@ -85,7 +89,7 @@ class Ranking:
             return True
         learned, r = self.snapshot.posterior.count[:, 0], residuals.centred
         squares = ratio(residuals.squares, residuals.counts) * learned
-        if not (abs(residuals.sums(r * r * r)) > MAX_SKEWNESS * squares**1.5).any():
+        if (skewness := ratio(abs(residuals.sums(r * r * r)), squares**1.5).max()) <= MAX_SKEWNESS:
             return False
         # The comparison should survive a cap on the few most extreme rewards.
         n = min(FEW * int(np.count_nonzero(residuals.counts)), len(r) // 4) + 1
@@ -95,7 +99,11 @@ class Ranking:
         cap = abs(r[extreme[min(last, n - 1)]])
         capped = r.clip(-cap, cap)
         lost = ratio(residuals.sums(r**2 - capped**2), squares).clip(0, 1)
-        return self.moved_by(ratio(residuals.sums(capped - r), learned), np.sqrt(1 - lost))
+        now = self._p_best()
+        change = self._p_best(ratio(residuals.sums(capped - r), learned), np.sqrt(1 - lost)) - now
+        # A long tail moves an open comparison to and fro by chance, which its errors allow for.
+        at_stake = abs(change) if skewness > SEVERE_SKEWNESS else -change * (now > CLEAR_LEAD)
+        return bool(at_stake.max() > MIN_CHANGE)
 
     def rests_on(self, arm: Array, excess: Array) -> bool:
         """Say whether the ranking changes without some rewards' `excess` over the expected ones."""

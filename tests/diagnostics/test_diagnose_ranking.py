@@ -37,6 +37,14 @@ def test_zeros_do_where_a_few_orders_make_the_means():
     assert bearing("gaussian", arm=np.arange(400) % 2, reward=reward)["zeros"]
 
 
+def test_a_long_tail_does_where_a_clear_lead_rests_on_it(rng):
+    reward = np.repeat(rng.lognormal(0, 0.8, 2000), 2)
+    reward[1:14:2] = np.linspace(50, 62, 7)
+    assert bearing("gaussian", arm=np.arange(4000) % 2, reward=reward)["tails"]
+    reward[0:8:2] = np.linspace(50, 62, 4)  # the lead is no longer clear
+    assert not bearing("gaussian", arm=np.arange(4000) % 2, reward=reward)["tails"]
+
+
 def test_any_shape_does_if_the_value_is_not_the_mean(rng):
     def above_zero(reward=None):
         mu = numpyro.sample("mu", dist.Normal(0, 1))
