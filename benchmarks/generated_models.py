@@ -17,12 +17,16 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from generated_models import MAX_ERRORS, Case
 
 
+def described(errors):
+    return f"mean {errors[0]:.2f} sd, width {errors[1]:.0%}, mass {errors[2]:.1%}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("start", type=int, help="the first seed")
     parser.add_argument("stop", type=int, help="the seed after the last")
     parser.add_argument("--inference", default="auto")
-    options, outcomes, worst = parser.parse_args(), Counter(), np.zeros(2)
+    options, outcomes, worst = parser.parse_args(), Counter(), np.zeros(3)
     for case in map(Case, range(options.start, options.stop)):
         start = time.process_time()
         try:
@@ -32,12 +36,12 @@ def main():
         else:
             seconds, errors = time.process_time() - start, case.errors(bandit)
             own = np.max(list(errors.values()), 0)
-            outcome = "right" if (own < MAX_ERRORS).all() else "WRONG"
+            outcome = "right" if (own < MAX_ERRORS).all() else "OUTSIDE"
             worst = np.maximum(worst, own)
-            detail = f"{bandit.route}, {seconds:.0f} s, {own[0]:.2f} sd, {own[1]:.0%}"
+            detail = f"{bandit.route}, {seconds:.0f} s, {described(own)}"
         outcomes[outcome] += 1
         print(f"{outcome:8}{case}: {detail}", flush=True)
-    print(f"{dict(outcomes)}; worst mean {worst[0]:.2f} sd, worst width {worst[1]:.0%}")
+    print(f"{dict(outcomes)}; at worst {described(worst)}")
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ import bayesbandit as bb
 from bayesbandit.numerics.random import NumpyRandom
 
 CASES_PER_MODEL = 5
-MAX_ERRORS = 0.15, 0.15  # of a mean in posterior sds, and of an interval's width as a share
+MAX_ERRORS = 0.15, 0.15, 0.06  # as `Marginal.errors` gives them
 DRAWS = 2**15
 SPIKE = 1e-3  # of the slab's width
 

@@ -32,9 +32,10 @@ class Marginal(NamedTuple):
         return self.quantiles[:1:-1] - self.quantiles[:2]
 
     def errors(self, draws):
-        """The error of the draws' mean in sds, and the worst relative error of their widths."""
-        found = Marginal.of(draws)
-        return abs(found.mean - self.mean) / self.sd, abs(found.widths / self.widths - 1).max()
+        """The errors of some draws: their mean in sds, a width as a share, and a tail's mass."""
+        found, below = Marginal.of(draws), (draws[:, None] < self.quantiles).mean(0)
+        widths, masses = abs(found.widths / self.widths - 1), abs(below - LEVELS)
+        return abs(found.mean - self.mean) / self.sd, widths.max(), masses.max()
 
 
 def every_size(largest, cells=120):
