@@ -96,7 +96,7 @@ class Ranking:
         extreme = np.argpartition(-abs(r), n - 1)[:n]
         extreme = extreme[np.argsort(-abs(r[extreme]))]
         last = np.cumsum(np.asarray(residuals.rows.weight)[extreme]).searchsorted(n)
-        cap = abs(r[extreme[min(last, n - 1)]])
+        cap = abs(r[extreme[min(int(last), n - 1)]])
         capped = r.clip(-cap, cap)
         lost = ratio(residuals.sums(r**2 - capped**2), squares).clip(0, 1)
         now = self._p_best()
