@@ -1,6 +1,5 @@
 """Do a general route's draws stand for the posterior?"""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,7 +21,7 @@ MIN_ESS = 100  # draws: a mean is then known to a tenth of an sd
 DIVERGENT_SHARE, SMALL_STEPS = 0.01, 0.875
 MIN_BFMI = 0.3  # Betancourt's rule of thumb
 MIN_DIVERSITY = 0.5
-MAX_PARETO_K, K_ERROR = 0.7, 0.1  # Vehtari and others' limit, and an estimate's standard error
+MAX_PARETO_K = 0.7  # Vehtari and others' limit
 MAX_CHANGE = 0.15  # of a value's mean or sd, in sds
 CONTEXTS = 16  # recent ones, at which the values of a guide are examined
 
@@ -74,15 +73,11 @@ def check(snapshot: Snapshot, fit: Fit) -> tuple[list[str], list[Finding]]:
         findings += blocks.finding("diversity", MIN_DIVERSITY - share, message, MORE_DRAWS)
     if fit.pareto_k is not None and not np.isnan(k := fit.pareto_k[blocks.index]).all():
         figures.append(f"Pareto k {np.nanmax(k):.2f}")
-        # The highest of many estimates exceeds the truth by this much.
-        selection_bias = (
-            0 if np.nanmedian(k) > MAX_PARETO_K else K_ERROR * math.sqrt(2 * math.log(len(k)))
-        )
         message = (
             f"The SVI guide may be a poor match for the posterior: Pareto k is {np.nanmax(k):.2f}, "
             f"above {MAX_PARETO_K}. A mean-field guide is too sure where latents are correlated."
         )
-        poor = blocks.index[k > MAX_PARETO_K + selection_bias]
+        poor = blocks.index[k > MAX_PARETO_K]
         significant = bool(len(poor)) and _guide_moves_values(snapshot, fit, poor)
         findings += blocks.finding("Pareto k", k - MAX_PARETO_K, message, RICHER_GUIDE, significant)
     if fit.steps is not None and (steps := fit.steps[blocks.index].max()) > 0:
