@@ -12,6 +12,7 @@ SAMPLE_ROWS = 2000  # and at most so many highest rewards, and lowest
 # played in turn could share. So whether a row is kept depends on its position and the count alone.
 GOLDEN, SPAN = np.uint32(0x9E3779B9), 2**32
 NOWHERE = -1  # the position of another bandit's extreme
+BLOCK = 2**20  # positions that are tested at a time
 
 
 class Earlier(NamedTuple):
@@ -25,8 +26,14 @@ class Earlier(NamedTuple):
 
     def sampled(self, count: int) -> Array:
         """Say which of the rows are in the sample of the first `count`."""
-        limit = min(SPAN * SAMPLE_ROWS // max(count, 1), SPAN - 1)
-        return (self.positions.astype(np.uint32) * GOLDEN <= limit) & (self.positions != NOWHERE)
+        return _in_sample(self.positions, count) & (self.positions != NOWHERE)
+
+    def moved(self, places: range, count: int) -> "Earlier":
+        """Spread the rows evenly over those `places` that are in the sample for `count` rows."""
+        blocks = (np.arange(x, min(x + BLOCK, places.stop)) for x in places[::BLOCK])
+        slots = np.concatenate([block[_in_sample(block, count)] for block in blocks])
+        taken = (2 * np.arange(len(slots)) + 1) * len(self.positions) // max(2 * len(slots), 1)
+        return Earlier(self.rows[taken], slots)
 
     def thinned(self, count: int) -> "Earlier":
         """Keep the sample for `count` rows, and the highest and lowest reward of each arm."""
@@ -42,6 +49,11 @@ class Earlier(NamedTuple):
             _, first = np.unique(arm[beyond], return_index=True)
             kept[beyond[np.sort(first)[:SAMPLE_ROWS]]] = True
         return self.part(np.flatnonzero(kept))
+
+
+def _in_sample(positions: Array, count: int) -> Array:
+    limit = min(SPAN * SAMPLE_ROWS // max(count, 1), SPAN - 1)
+    return positions.astype(np.uint32) * GOLDEN <= limit
 
 
 def joined(*parts: Earlier | None) -> Earlier:

@@ -193,10 +193,11 @@ class Snapshot(NamedTuple):
             seen=self.state.seen + other.state.seen - base.state.seen,
         )
         provenance, is_new = mine.merged(theirs, news)
-        window = self.window
-        if news and (recent := other.window.rows()) is not None:
-            window = window.plus(recent[is_new[-len(recent.arm) :]], provenance.total - mine.total)
-            window = window.with_extremes_of(other.window)
+        count = provenance.total - mine.total
+        if base is self and count > is_new.sum():  # the rest may be anywhere among its earlier rows
+            provenance, window = replace(provenance, recent=theirs.recent), other.window
+        else:
+            window = self.window.merged(other.window, is_new, count)
         features = self.features if self.features.names else other.features
         now = self._replace(features=features, provenance=provenance)
         return now._replace(state=state, window=window, version=self.version + 1)

@@ -65,12 +65,21 @@ class Window(NamedTuple):
             return None
         return self.kept.part(gone)
 
-    def with_extremes_of(self, other: "Window") -> "Window":
-        """Keep the extremes of the rows that have left another window."""
-        if (theirs := other.earlier()) is None:
+    def merged(self, other: "Window", is_new: np.ndarray, count: int) -> "Window":
+        """Add `count` rows of another: the recent ones that are new, and the last before those."""
+        if not count or (recent := other.rows()) is None:
             return self
-        theirs = theirs._replace(positions=np.full(len(theirs.positions), NOWHERE))
-        return self._replace(kept=joined(self.kept, theirs).thinned(self.left))
+        recent = recent[is_new[-len(recent.arm) :]]
+        window, unseen = self.plus(recent, count), count - len(recent.arm)
+        if (theirs := other.earlier()) is None:
+            return window
+        parts = [window.kept, theirs._replace(positions=np.full(len(theirs.positions), NOWHERE))]
+        if (new := theirs.sampled(other.left) & (theirs.positions >= other.left - unseen)).any():
+            parts.append(
+                theirs.part(new).moved(range(self.total, self.total + unseen), window.left)
+            )
+        kept = joined(*parts).thinned(window.left)
+        return window._replace(kept=kept.part(np.argsort(kept.positions, kind="stable")))
 
     def __reduce__(self) -> tuple[object, ...]:
         # A long chain would overflow pickle's stack.

@@ -194,3 +194,21 @@ def test_workers_may_start_from_a_file_of_format_1():
     worker.update(worker.arms[0], 1)
     main.merge(worker, base=base), main.merge(worker, base=base)
     assert main.state.seen == base.state.seen + 1
+
+
+@pytest.mark.parametrize("sizes", [(20, 9000), (3000, 30_000, 500, 2500)])
+def test_the_rows_of_every_worker_keep_their_share_of_the_default_average(sizes):
+    base = bb.Bandit(1, bb.models.linear, prior={"mean": 0, "scale": 1}, n_features=1, seed=0)
+    base.update(0, np.zeros(2500), [-1.0])
+    first, *others = workers = [copy.deepcopy(base) for _ in sizes]
+    contexts = [np.linspace(i, i + 1, n) for i, n in enumerate(sizes)]
+    for worker, x in zip(workers, contexts, strict=True):
+        worker.update(0, x, x[:, None])
+    for worker in others:
+        first.merge(worker, base=base)
+    others[0].merge(first, base=base)
+    every = np.concatenate([np.full(2500, -1.0), *contexts])
+    for bandit in first, others[0], pickle.loads(pickle.dumps(first)):
+        *_, population, _ = bandit._examine(None)
+        # An even sample of 2,000 is better than a random one.
+        assert population.mean.item() == pytest.approx(every.mean(), abs=every.std() / 2000**0.5)
