@@ -36,7 +36,7 @@ from bayesbandit.live.feedback import (
     read_rows,
 )
 from bayesbandit.live.frames import RawRows
-from bayesbandit.live.inputs import NO_CONTEXT, Context
+from bayesbandit.live.inputs import NO_CONTEXT, Context, common_index
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.live.spec import Spec
 from bayesbandit.live.stepper import SpareDraws, Stepper
@@ -693,6 +693,7 @@ class Bandit:
                 "To average them over many, pass those as over=."
             )
         now.check_indices(checked, now.arms.candidates)
+        common_index({"over": checked.labels, "weight": weight})
         population = None if checked.columns is None else Population.of(checked.columns, weight)
         return now, population, self._stream.fold_in(now.version).generator
 

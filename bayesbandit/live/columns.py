@@ -17,6 +17,7 @@ from bayesbandit.numerics.records import cached
 
 # Each category costs every arm a weight; with more, the column is an identifier and not a context.
 MAX_CATEGORIES = 200
+ROUNDING = 1e-13  # a smaller relative range is that of 0.3 and 0.1 + 0.2
 NUMBER = int, float, np.integer, np.floating, np.bool_, decimal.Decimal
 NUMERIC = {"integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty"}
 TRUTH = {"true": True, "false": False}
@@ -43,12 +44,13 @@ class Number:
         numbers = cls(name, fill=0.0)._numbers(cells)
         known = numbers[~np.isnan(numbers)]
         low, high = known.min().item(), known.max().item()
-        mean = known.mean().item() if low < high else low
+        varies = high - low > ROUNDING * abs(low)
+        mean = known.mean().item() if varies else low
         fill = mean if len(known) < len(numbers) else None
         # Scaling would give a rare flag a wide prior, which its few rows could not narrow.
         if not standardize or ((known == 0) | (known == 1)).all():
             return cls(name, fill=fill)
-        spread = (known.std().item() if low < high else abs(mean)) or 1.0
+        spread = (known.std().item() if varies else abs(mean)) or 1.0
         return cls(name, mean, spread, fill, max(high - mean, mean - low) / spread)
 
     @cached

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from bayesbandit.live.features import Features
 from bayesbandit.live.frames import RawRows
-from bayesbandit.live.inputs import NO_CONTEXT, Context, numbers
+from bayesbandit.live.inputs import NO_CONTEXT, Context, common_index, numbers
 from bayesbandit.numerics.settings import whole_number
 
 MAX_FEATURES = 4095  # with an intercept, as many weights as a regression may have
@@ -36,7 +36,7 @@ class ContextSpec:
                 raise ValueError(
                     "Give features= for raw rows or n_features= for numbers, not both."
                 )
-            encoding = features if isinstance(features, Features) else Features.from_frame(features)
+            encoding = features if isinstance(features, Features) else _sampled(features)
             names = _distinct(encoding.names)
             count = whole_number("the number of features", len(names), high=MAX_FEATURES)
             return cls(count, names, encoding)
@@ -73,11 +73,10 @@ class ContextSpec:
             what = self.columns if self.encoding else f"{self.count} features"
             raise ValueError(f"This bandit needs a context of {what}.")
         if self.encoding is not None:
-            return _context(self.encoding.encode(given)), self  # type: ignore[arg-type]
+            return _context(self.encoding.encode(given), given), self  # type: ignore[arg-type]
         names = _names_of(given)
-        if names and isinstance(given, Mapping):
-            given = np.array(list(given.values()), object).T
-        array = numbers("context", given)
+        by_column = names and isinstance(given, Mapping)
+        array = numbers("context", np.array([*given.values()], object).T if by_column else given)  # type: ignore[attr-defined]
         if array.size == 0 and array.ndim == 1:
             array = array.reshape(0, self.count)
         if names and self.names and names != self.names:
@@ -87,7 +86,8 @@ class ContextSpec:
                 f"context must have shape ({self.count},) or (rows, {self.count}), "
                 f"not {array.shape}."
             )
-        return _context(array), self if self.names or not names else type(self)(self.count, names)
+        spec = self if self.names or not names else type(self)(self.count, names)
+        return _context(array, given), spec
 
     def _order(self, names: tuple[str, ...]) -> list[int]:
         known, place = self.names or (), {name: i for i, name in enumerate(names)}
@@ -97,8 +97,22 @@ class ContextSpec:
         return [place[name] for name in known]
 
 
-def _context(array: np.ndarray) -> Context:
-    return Context(array[:, None]) if array.ndim == 1 else Context(array.T, len(array))
+def _sampled(sample: RawRows) -> Features:
+    """Return the encoding of a sample, unless it is a whole log, with what follows a decision."""
+    features = Features.from_frame(sample)
+    if outcomes := [x.name for x in features.columns if x.name in ("arm", "reward")]:
+        raise ValueError(
+            f"Every column of the sample is a feature, and {outcomes[0]!r} is not known before a "
+            "decision. Give features= only the columns of the context, or rename this one."
+        )
+    return features
+
+
+def _context(array: np.ndarray, given: object = None) -> Context:
+    if array.ndim == 1:
+        return Context(array[:, None])
+    columns = given if isinstance(given, Mapping) else {"context": given}
+    return Context(array.T, len(array), common_index(columns))
 
 
 def _names_of(given: object) -> tuple[str, ...] | None:

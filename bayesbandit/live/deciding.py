@@ -1,6 +1,6 @@
 """Many decisions at once, their masks and their probabilities."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, TypeAlias, TypeGuard
 
@@ -9,7 +9,7 @@ import numpy as np
 from bayesbandit.errors import RowError
 from bayesbandit.inference.posterior import LivePosterior
 from bayesbandit.live.arms import Arms, Label
-from bayesbandit.live.inputs import Context, common_length
+from bayesbandit.live.inputs import Context, common_index, common_length
 from bayesbandit.numerics.random import NumpyRandom, defined
 from bayesbandit.numerics.settings import whole_number
 from bayesbandit.state import State
@@ -18,6 +18,8 @@ CELLS = 2**13  # arms x decisions at a time: the scores stay in cache, and a sam
 DRAWS_OFTEN = 2_000  # behind `decide`, and each of many rows: a standard error of at most 0.011
 # The share of `decide` that is spread evenly, so that an arm the estimate missed can be drawn.
 UNIFORM_SHARE = 0.005
+BOOLEANS = frozenset({bool, np.bool_})
+NO_MASK = "among takes the labels of the allowed arms, not booleans or a mask of 0 and 1."
 
 
 Among: TypeAlias = Label | Iterable[Label] | Iterable[Iterable[Label]]
@@ -58,6 +60,8 @@ class Request:
         n = None if n is None else whole_number("n", n, low=0)
         masks = None if mask is None else mask.shape[1]
         n = common_length({"n": n, "context": context.rows, "among": masks})
+        if masks and context.labels is not None:
+            common_index({"context": context.labels, "among": among})
         return cls(n, context.columns, mask, candidates)
 
     def check_some_arm(self) -> None:
@@ -100,15 +104,27 @@ def _is_collection(thing: object) -> TypeGuard[Iterable[object]]:
     return not isinstance(thing, str) and np.iterable(thing)
 
 
+def _listed(collection: Iterable[object]) -> list[object]:
+    if isinstance(collection, Mapping) and BOOLEANS & set(map(type, collection.values())):
+        raise ValueError(NO_MASK)
+    return list(collection)
+
+
+def _is_mask(cells: list[object]) -> bool:
+    return all(np.isscalar(cell) and cell in (0, 1) for cell in cells)
+
+
 def read_among(arms: Arms, among: Among) -> tuple[np.ndarray, np.ndarray, int | None]:
     """Return each allowed arm on offer with its row, and how many rows if each has its own."""
-    items = list(among) if _is_collection(among) else [among]
-    collections = [list(item) for item in items if _is_collection(item)]
+    items = _listed(among) if _is_collection(among) else [among]
+    collections = [_listed(item) for item in items if _is_collection(item)]
     per_row = 0 < len(collections) == len(items)
     sets = collections if per_row else [items]
     labels = [label for allowed in sets for label in allowed]
-    if {bool, np.bool_} & set(map(type, labels)):
-        raise ValueError("among takes the labels of the allowed arms, not booleans.")
+    if BOOLEANS & set(map(type, labels)):
+        raise ValueError(NO_MASK)
+    if (n := arms.n_offered) > 2 and labels and all(len(x) == n and _is_mask(x) for x in sets):
+        raise ValueError(NO_MASK)
     row = np.repeat(np.arange(len(sets)), list(map(len, sets)))
     try:
         index = arms.find_all(labels)

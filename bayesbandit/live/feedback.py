@@ -10,7 +10,14 @@ from numpy.typing import ArrayLike
 
 from bayesbandit.errors import FitError, ImpossibleRowError, RowError
 from bayesbandit.live.arms import MAX_ARMS
-from bayesbandit.live.inputs import LARGEST, LARGEST_COUNT, Context, common_length, numbers
+from bayesbandit.live.inputs import (
+    LARGEST,
+    LARGEST_COUNT,
+    Context,
+    common_index,
+    common_length,
+    numbers,
+)
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.model.model import Model
 from bayesbandit.model.rows import Rows
@@ -78,6 +85,11 @@ def read_rows(
     lengths = {name: len(array) if array.ndim else None for name, array in given.items()}
     n = common_length(lengths | {"context": context.rows})
     n = 1 if n is None else n
+    others = {"reward": reward, "trials": trials, "weight": weight, "sd": sd}
+    by_arm = common_index({"arm": arm, "context": context.labels, **others})
+    if by_arm is not None and index.ndim and not pd.api.types.is_numeric_dtype(by_arm):
+        # Totals from a groupby are labelled by their arms. Numbers may just count the rows.
+        common_index({"arm": pd.Index(now.arms.array(index)), **others})
     columns = {name: np.broadcast_to(array, n) for name, array in given.items()}
     if context.columns is not None:
         columns["context"] = np.broadcast_to(context.columns, (len(context.columns), n))

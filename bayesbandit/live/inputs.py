@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from bayesbandit.errors import RowError
 
@@ -46,6 +47,31 @@ def common_length(lengths: Mapping[str, int | None]) -> int | None:
     return next(iter(given.values()), None)
 
 
+def common_index(arguments: Mapping[str, object]) -> pd.Index | None:
+    """Return the first pandas index of some arguments. Raise if another has it in another order.
+
+    Rows are paired by position, and pandas would pair them by label, so neither reading is safe.
+    """
+    seen: dict[str, pd.Index] = {}
+    for name, given in arguments.items():
+        index = given.index if isinstance(given, pd.Series | pd.DataFrame) else given
+        if not isinstance(index, pd.Index):
+            continue
+        for other, first in seen.items():
+            if len(index) == len(first) and not index.equals(first) and _same_labels(index, first):
+                raise ValueError(
+                    f"{other} and {name} have the same pandas labels in different orders, and rows "
+                    "are paired by position. Put them in one order with reindex, or, if the "
+                    "positions are right, drop the labels with reset_index(drop=True)."
+                )
+        seen[name] = index
+    return next(iter(seen.values()), None)
+
+
+def _same_labels(one: pd.Index, other: pd.Index) -> bool:
+    return one.nlevels == other.nlevels and bool(one.isin(other).all() and other.isin(one).all())
+
+
 class Context(NamedTuple):
     """A checked context.
 
@@ -55,10 +81,13 @@ class Context(NamedTuple):
         (features, rows or 1), or None.
     rows
         How many rows it has, or None if it is absent or serves every row.
+    labels
+        The pandas index of those rows, if they came with one.
     """
 
     columns: np.ndarray | None = None
     rows: int | None = None
+    labels: pd.Index | None = None
 
 
 NO_CONTEXT = Context()

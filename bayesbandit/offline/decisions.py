@@ -12,7 +12,7 @@ from bayesbandit.errors import RowError
 from bayesbandit.live import saturation
 from bayesbandit.live.contexts import ContextLike
 from bayesbandit.live.deciding import Among, Request, as_mask, read_among
-from bayesbandit.live.inputs import NO_CONTEXT, Context, common_length, numbers
+from bayesbandit.live.inputs import NO_CONTEXT, Context, common_index, common_length, numbers
 from bayesbandit.live.snapshot import Snapshot
 
 # Above zero, and far enough from it that the square of a weighted reward cannot overflow.
@@ -67,6 +67,8 @@ class LoggedDecisions:
         others = {"context": None if rows is None else len(rows), "among": n_sets}
         if not (n := common_length(lengths | others)):
             raise ValueError("The log has no rows.")
+        given = {"arm": arm, "reward": reward, "propensity": propensity, "among": among}
+        common_index(given | {"context": checked.labels})
         now.check_indices(checked, index)
         saturation.check(now, checked.columns)
 

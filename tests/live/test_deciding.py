@@ -188,3 +188,14 @@ def test_stopping_waits_for_a_small_loss_and_for_finite_moments():
     heavy.update(0, 1e6, weight=100)
     assert not heavy.should_stop(1e6)
     assert heavy.summary().loc[1, "median"] == pytest.approx(1 / np.log(2))
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [[False, False, True], [0, 0, 1], np.eye(3), {0: False, 2: True}, [{0: False, 2: True}]],
+)
+def test_a_mask_is_not_taken_for_labels(mask):
+    bandit = bb.Bandit(3, bb.models.beta_bernoulli, seed=0)
+    with pytest.raises(ValueError, match="labels of the allowed arms"):
+        bandit.choose(among=mask)
+    assert set(bandit.choose(n=99, among={0: "in stock", 1: "in stock"})) == {0, 1}

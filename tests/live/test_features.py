@@ -364,3 +364,36 @@ def test_an_analysis_that_format_1_saved_gives_the_same_answers(tmp_path):
             bandit.update("b", 14.0, expected["context"])
         with pytest.raises(ValueError):
             bandit.choose({"age": 40, "device": "phone"})
+
+
+def test_a_whole_log_is_no_sample_of_the_context():
+    log = pd.DataFrame({"age": [20, 60], "arm": [0, 1], "reward": [0.5, 2.0]})
+    with pytest.raises(ValueError, match=r"'arm' is not known .* only the columns of the context"):
+        linear(features=log)
+    assert linear(features=log[["age"]]).features.names == ["age"]
+
+
+def test_rounding_is_no_spread():
+    assert one_column([0.3, 0.1 + 0.2]).encode({"x": 0.6}) == pytest.approx([1])
+    assert one_column([1.7e12, 1.7e12 + 2]).encode({"x": 1.7e12}) == pytest.approx([-1])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda b, rows, x: b.update(0, x, rows),
+        lambda b, rows, x: b.update(0, 1.0, {"age": rows["age"], "spend": x}),
+        lambda b, rows, x: b.diagnose(log={"arm": 0, "reward": x, "context": rows}),
+        lambda b, rows, x: b.summary(over=rows, weight=x),
+        lambda b, rows, x: b.choose(rows, among=x.map(lambda _: [0])),
+        lambda b, rows, x: bb.evaluate(b, [0, 1, 0], x, [0.5] * 3, rows, estimators="ips"),
+    ],
+)
+def test_rows_in_different_orders_are_refused(call):
+    rows = pd.DataFrame({"age": [20, 40, 60], "spend": [3.0, 1.0, 2.0]})
+    bandit, shuffled = linear(features=rows), rows["spend"].sort_values()
+    with pytest.raises(ValueError, match="different orders"):
+        call(bandit, rows, shuffled)
+    for mended in shuffled.reindex(rows.index), shuffled.reset_index(drop=True):
+        call(bandit, rows, mended)
+    call(bandit, rows, shuffled.set_axis([7, 8, 9]))

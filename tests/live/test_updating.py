@@ -307,3 +307,17 @@ def test_a_feature_named_weight_does_not_weigh_a_log():
 def test_an_unknown_setting_is_refused_even_if_it_is_none():
     with pytest.raises(bb.ModelError, match="bogus"):
         clicks().add_arm("new", bogus=None)
+
+
+def test_totals_by_arm_in_another_order_are_refused():
+    log = pd.DataFrame({"arm": list("abbb"), "click": [1, 0, 1, 0]})
+    bandit = bb.Bandit(["a", "b"], bb.models.beta_bernoulli)
+    sums, sizes = log.groupby("arm")["click"].sum(), log["arm"].value_counts()
+    for arm, trials in (sums.index, sizes), (["a", "b"], sizes), (["b", "a"], [3, 1]):
+        with pytest.raises(ValueError, match=r"different orders.*reindex"):
+            bandit.update(arm, sums, trials=trials)
+    bandit.update(["a", "b"], sums, trials=sizes.reindex(sums.index))
+    assert bandit.summary()["mean"].tolist() == pytest.approx([2 / 3, 2 / 5])
+    numbered = bb.Bandit(2, bb.models.beta_bernoulli)
+    numbered.update([1, 0], pd.Series([1, 0]))
+    assert numbered.summary()["mean"].tolist() == pytest.approx([1 / 3, 2 / 3])
