@@ -20,7 +20,7 @@ from bayesbandit.numerics.arrays import share
 from bayesbandit.numerics.settings import in_range, whole_number
 from bayesbandit.offline.decisions import LoggedDecisions
 from bayesbandit.offline.intervals import interval
-from bayesbandit.offline.overlap import check_logged, check_weights
+from bayesbandit.offline.overlap import are_off, check_logged, check_weights
 
 ESTIMATORS = ("ips", "snips", "dr", "replay")
 # Each row's reward is predicted from the other four fifths of the log.
@@ -39,7 +39,7 @@ SEED_SALT = 0x0FF
 class _Terms(NamedTuple):
     """The numbers whose mean is an estimate, and the rows that they are worth.
 
-    `noise` is the standard error that comes of estimating the policy's probabilities.
+    `noise` is the standard error that comes of the policy's probabilities or the propensities.
     """
 
     terms: np.ndarray
@@ -168,13 +168,15 @@ def _weighted_terms(
     weight, noise = target_prob / log.propensity, variance**0.5
     check_logged(log, now.arms.labels, traffic, weight)
     rare = np.quantile(log.propensity, RARE, method="lower")
-    check_weights(weight, highest=max(weight.max(), 1 / rare))
+    check_weights(weight, highest := max(weight.max(), 1 / rare))
     if not weight.any():
         return dict.fromkeys(("ips", "snips", "dr"), _Terms(weight, 0.0))
     normalised = weight / weight.mean()
     ess, snips = n / np.mean(normalised**2), np.mean(normalised * log.reward)
+    # Weights that are a little off are accepted. They scale ips, and hardly move the others.
+    bias = snips * (weight.mean() - 1) if are_off(weight, highest) else 0.0
     return {
-        "ips": _Terms(weight * log.reward, ess, noise),
+        "ips": _Terms(weight * log.reward, ess, np.hypot(noise, bias)),
         "snips": _Terms(snips + normalised * (log.reward - snips), ess, noise),
         "dr": _Terms(direct + weight * (log.reward - fitted), ess, noise),
     }

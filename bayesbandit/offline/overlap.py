@@ -13,6 +13,7 @@ MAX_UNLOGGED_SHARE = 0.01
 # Propensities that were rounded or estimated may move the mean weight this far from 1.
 TOLERANCE = 0.05
 FALSE_ALARMS = 1e-5  # the chance that a log with true propensities is refused
+SUSPICION = 1e-3  # and that it is allowed for as if they were not
 
 
 def check_logged(
@@ -26,6 +27,12 @@ def check_logged(
             f"The bandit makes {unlogged.sum():.0%} of its choices among arms that the log never "
             f"shows, such as {labels[int(unlogged.argmax())]!r}. Remove them, or log them first."
         )
+
+
+def are_off(weight: np.ndarray, highest: float) -> bool:
+    """Say whether weights up to `highest` differ from an average of 1 by more than chance."""
+    lower, upper = interval(weight, 0.0, highest, 1 - SUSPICION)
+    return bool(lower > 1 or upper < 1)
 
 
 def check_weights(weight: np.ndarray, highest: float) -> None:

@@ -267,3 +267,13 @@ def test_intervals_allow_for_estimated_probabilities():
 def test_replay_names_the_row_of_a_reward_that_the_model_rules_out():
     with pytest.raises(RowError, match="reward in row 2 is 7"):
         bb.evaluate(bb.Bandit(2, bb.models.beta_bernoulli), [0, 1, 0], [0, 1, 7], [0.5] * 3)
+
+
+@pytest.mark.parametrize("factor", [0.96, 1.04])
+def test_ips_allows_for_propensities_that_are_a_little_off(factor):
+    arm, reward, propensity = logged(np.random.default_rng(0), 400_000)
+    result = bb.evaluate(frozen(), arm, reward, propensity * factor, estimators=["ips", "snips"])
+    truth = TARGET @ [0.2, 0.4, 0.6]
+    assert result.lower["ips"] < truth < result.upper["ips"]
+    assert result.upper["ips"] - result.lower["ips"] < 0.2 * truth
+    assert result.value["snips"] == pytest.approx(truth, abs=4 * 0.5 / result.ess["snips"] ** 0.5)
