@@ -8,6 +8,7 @@ from bayesbandit.diagnostics import (
     conflict,
     curvature,
     drift,
+    entry,
     level,
     misfit,
     outliers,
@@ -65,6 +66,9 @@ class RewardChecks:
         elif latents:
             message = "The likelihood has no sampler, so its predictions were not checked."
             self._note("no sampler", message, "Give the distribution a sample method.")
+        if model is not None and len(observations.rows.arm):
+            self.findings += entry.repeats(snapshot, observations.rows, generator)
+            self.findings += entry.unknown_categories(snapshot, observations.rows)
         self._coverage()
 
     def _levels(self, residuals: Residuals | None) -> None:

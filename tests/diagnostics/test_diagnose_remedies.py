@@ -255,3 +255,44 @@ def test_sorted_rows(rng):
     bandit = taught("known", arm[order], reward[order], 2)
     assert "in order of time" in notes(bandit)["order"].remedy
     assert not bandit.diagnose(log={"arm": arm, "reward": reward}).findings
+
+
+@pytest.mark.parametrize("days", [1, 20])
+def test_means_that_are_weighted_by_their_counts(rng, days):
+    x, arm = rng.normal(size=(2 * days, 400)), np.arange(2 * days) % 2
+    found = problems(taught("gaussian", arm, x.mean(1), 2, weight=400))["repeats"]
+    assert found.bears_on_ranking
+    assert "trials= and its sd as sd=" in found.remedy
+    assert not problems(taught("gaussian", arm, x.mean(1), 2, trials=400, sd=x.std(1, ddof=1)))
+    assert not problems(taught("gaussian", arm, x.mean(1), 2))
+    assert "repeats" not in problems(taught("known", arm, x.mean(1), 2, weight=400))
+
+
+def test_one_rounded_mean_for_each_arm():
+    assert "repeats" in problems(taught("gaussian", [0, 1], [0.3, 0.4], 2, weight=1000))
+    for sd in 0, 1:
+        mended = taught("gaussian", [0, 1], [0.3, 0.4], 2, trials=1000, sd=sd)
+        assert "repeats" not in problems(mended)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, float])
+def test_a_table_of_rounded_rewards_has_no_false_repeats(rng, dtype):
+    reward, count = np.unique(rng.normal(size=50_000).round(2).astype(dtype), return_counts=True)
+    assert not problems(taught("gaussian", 0 * count, reward, 1, weight=count))
+
+
+def test_categories_in_another_spelling(rng):
+    device, reward = rng.choice(["Phone", "Desktop"], N), rng.normal(size=N)
+
+    def learned(sample, cells):
+        prior, features = {"mean": 0, "scale": 1}, {"device": sample}
+        bandit = bb.Bandit(1, bb.models.linear, prior=prior, features=features, seed=0)
+        bandit.update(0, reward, {"device": cells})
+        return bandit
+
+    found = problems(learned(["phone", "desktop"], device))["unknown categories"]
+    assert "100% of the rows 'device'" in found.message
+    assert not learned(["phone", "desktop"], np.char.lower(device)).diagnose().findings
+    assert not learned(device, device).diagnose().findings
+    gaps = np.where(np.arange(N) % 4, None, device)
+    assert list(notes(learned(gaps, gaps))) == ["unknown categories"]
