@@ -4,6 +4,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, TypeAlias
 
 import jax
@@ -29,6 +30,10 @@ HURDLES = (
     dist.HurdleLogNormal,
     dist.HurdlePoisson,
 )
+
+# A density with large shape parameters is a small difference of huge terms. Rounding moves it by
+# 1e-5 at this size, and beyond 1e16 gives every reward a density that no real fit can match.
+SHAPES, MAX_SHAPE = ("concentration", "concentration0", "concentration1", "df"), 1e9
 
 # NumPyro keeps its handlers and its validation switch in globals.
 _handlers_lock = threading.RLock()
@@ -228,9 +233,17 @@ class Trace:
         return jnp.asarray(bare.loc if type(bare) is dist.StudentT else bare.mean, float)
 
     def log_likelihood(self, reward: jax.Array) -> jax.Array:
-        """Return the log density of each row's reward."""
-        discrete = is_discrete(self.likelihood.support)
-        return log_prob(self.observed, reward.astype(int) if discrete else reward)
+        """Return the log density of each row's reward, or -inf where it would be rounding noise."""
+        bare = self.likelihood
+        density = log_prob(
+            self.observed, reward.astype(int) if is_discrete(bare.support) else reward
+        )
+        while not (shapes := [x for k, x in parameters(bare).items() if k in SHAPES]):
+            if not isinstance(bare := vars(bare).get("base_dist"), Distribution):
+                return density
+        limit = min(MAX_SHAPE, 0.1 / float(jnp.finfo(density.dtype).eps))
+        noise = reduce(jnp.minimum, shapes) > limit
+        return jnp.where(noise, -jnp.inf, density) if noise.ndim <= density.ndim else density
 
 
 def _is_factor(site: Message) -> bool:

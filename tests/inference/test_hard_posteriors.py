@@ -203,3 +203,26 @@ def test_one_arms_equal_rewards_do_not_widen_a_shared_scale():
     bandit.update(0, STARS)
     bandit.update(1, [5.0, 5.0])
     assert bandit.summary()["sd"][0] == pytest.approx(STARS.std() / len(STARS) ** 0.5, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        lambda mean, shape: dist.NegativeBinomial2(40 * mean, shape),
+        lambda mean, shape: dist.BetaBinomial(mean * shape, (1 - mean) * shape, 200),
+        pytest.param(lambda mean, shape: dist.Gamma(shape, shape / mean), marks=slow),
+        pytest.param(lambda mean, shape: dist.Beta(mean * shape, (1 - mean) * shape), marks=slow),
+    ],
+    ids=["negative binomial", "beta binomial", "gamma", "beta"],
+)
+def test_rounding_at_a_huge_concentration_is_no_mode(family):
+    def model(reward=None):
+        mean = sample("mean", dist.Beta(1, 1))
+        sample("y", family(mean, sample("shape", dist.LogNormal(1, 2))), obs=reward)
+
+    rewards = np.asarray(family(0.2, 4.0).sample(jax.random.key(0), (500,)), float)
+    bandit = bb.Bandit(1, model, seed=0)
+    bandit.update(0, rewards)
+    found = bandit.summary().iloc[0]
+    assert found["mean"] == pytest.approx(rewards.mean(), abs=2 * stats.sem(rewards))
+    assert found["sd"] == pytest.approx(stats.sem(rewards), rel=0.25)
