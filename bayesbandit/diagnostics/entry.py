@@ -23,7 +23,7 @@ def repeats(snapshot: Snapshot, rows: Rows, generator: np.random.Generator) -> I
     model, n_arms = snapshot.require_model(), len(snapshot.arms)
     if model.support.integer or np.all(rows.weight <= 1):
         return
-    power = 10.0 ** (np.floor(np.log10(np.maximum(abs(rows.reward), 1e-100))) + 1 - DIGITS)
+    power = 10.0 ** (np.floor(np.log10(np.abs(rows.reward).clip(1e-100))) + 1 - DIGITS)
     rounded = np.round(rows.reward / power) * power
     # The tolerance is that of float32, in which a price may have been stored.
     fine = ~np.isclose(rows.reward, rounded, rtol=1e-7, atol=0)

@@ -24,6 +24,17 @@ def is_complete(snapshot: Snapshot, rows: Rows) -> bool:
     return bool(rows.count.sum() >= snapshot.state.seen[0] * ROUNDING)
 
 
+def _remembered(snapshot: Snapshot, rows: Rows) -> Array:
+    """Say which of the last rows decay has left over half of."""
+    if (decay := snapshot.state.decay) is None:
+        return np.ones(len(rows.arm), bool)
+    age, half_life = np.cumsum(rows.count[::-1])[::-1] - rows.count, math.log(0.5, decay)
+    # The rows of one call are equally recent. Calls of n rows add about n / 2 to what is held.
+    held = snapshot.posterior.count.sum()
+    reach = min(held, half_life + 2 * (held - 1 / (1 - decay)))
+    return (age <= half_life) | (age + rows.count / 2 <= reach)
+
+
 def unweighted(rows: Rows, max_rows: float) -> tuple[Rows, Array]:
     """Repeat each row by its weight, and subsample to `max_rows`. Also return their positions.
 
@@ -140,16 +151,17 @@ class Observations:
     @classmethod
     def of(cls, snapshot: Snapshot, rows: Rows, even: bool = False) -> Self:
         """Prepare the last rows that were learned, or an `even` sample of them, if sorted."""
-        complete, decay = is_complete(snapshot, rows), snapshot.state.decay
-        if decay is not None:
-            age = np.cumsum(rows.count[::-1])[::-1] - rows.count
-            recent = age <= math.log(0.5, decay)  # the others are more than half forgotten
-            rows, complete = rows[recent], complete and bool(recent.all())
+        recent = _remembered(snapshot, rows)
+        complete = is_complete(snapshot, rows) and bool(recent.all())
         if len(snapshot.arms.offered) < len(snapshot.arms.labels):
-            rows = rows[np.isin(rows.arm, snapshot.arms.offered)]
-        if not len(rows.arm):
-            return cls(rows, 0, rows, np.zeros(0, int), complete, False)
-        start = len(rows.arm) if even else first_in_time(rows)
+            offered = np.isin(rows.arm, snapshot.arms.offered)
+            rows, recent = rows[offered], recent[offered]
+        if not recent.any():
+            return cls(rows[:0], 0, rows[:0], np.zeros(0, int), complete, False)
+        # The few rows that decay leaves may be in order of their rewards by chance.
+        judged, rows = rows[-max(recent.sum(), MIN_SORTED) :], rows[int(recent.argmax()) :]
+        in_time = 0 if even else len(judged.arm) - first_in_time(judged)
+        start = max(len(rows.arm) - in_time, 0)
         unordered = bool(2 * start > len(rows.arm) and rows.count.sum() >= MIN_OBSERVATIONS)
         if not (complete or even):  # the end of a sorted table is no sample of it
             rows, start = rows[start:], 0

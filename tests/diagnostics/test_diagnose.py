@@ -403,3 +403,20 @@ def test_a_likelihood_without_a_sampler(rng):
     bandit.update(0, rng.laplace(size=200))
     assert bandit.diagnose().ok
     assert "no sampler" in notes(bandit)
+
+
+def test_under_decay_the_whole_of_a_long_call_is_checked(rng):
+    arm, reward = rng.integers(2, size=1500), rng.normal(size=1500)
+    assert not problems(taught("gaussian", arm, reward, 2, 0.99))
+    reward[200] = 150
+    bandit = taught("gaussian", arm, reward, 2, 0.99)
+    assert "reward of 150," in problems(bandit)["tails"].message
+    bandit.update(arm[:1000], rng.normal(size=1000))
+    assert not problems(bandit)
+
+
+def test_under_decay_the_last_of_daily_counts_are_not_taken_for_sorted(rng):
+    bandit = copy.copy(fresh("clicks", 2, 0.999))
+    for _ in range(30):
+        bandit.update([0, 1], rng.binomial(4000, 0.1, 2), trials=4000)
+    assert not bandit.diagnose().findings
