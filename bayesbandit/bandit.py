@@ -1,6 +1,7 @@
 """The bandit that users hold."""
 
 import copy
+import dataclasses
 import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence, Set
@@ -36,7 +37,7 @@ from bayesbandit.live.feedback import (
     read_rows,
 )
 from bayesbandit.live.frames import RawRows
-from bayesbandit.live.inputs import NO_CONTEXT, Context, common_index
+from bayesbandit.live.inputs import NO_CONTEXT, Context, by_name, common_index
 from bayesbandit.live.snapshot import Snapshot
 from bayesbandit.live.spec import Spec
 from bayesbandit.live.stepper import SpareDraws, Stepper
@@ -108,6 +109,10 @@ class Bandit:
     ) -> None:
         spec, stream = Spec.parse(model, policy, prior, inference, decay, floor), Stream(seed)
         context, table = ContextSpec.parse(n_features, features), Arms.parse(arms)
+        names = context.names or ()
+        spec = dataclasses.replace(spec, prior=by_name(spec.prior, names, table.labels))
+        if names and any(table.settings):
+            table = Arms.of(table.labels, (by_name(own, names) for own in table.settings))
         read = spec.read(table, context.count)
         start = spec.start(read, len(table), stream.fold_in(0))
         self._hold(Stepper(Snapshot.start(spec, table, context, read, start, len(table)), stream))
@@ -378,7 +383,8 @@ class Bandit:
             The arm's own settings. It shares any others.
         """
         with self._stream.lock:
-            now, settings = self._head.snapshot(), copy.deepcopy(prior) if prior else prior
+            now, names = self._head.snapshot(), self._features.names or ()
+            settings = by_name(copy.deepcopy(prior), names) if prior else prior
             rng = self._stream.fold_in(now.version + 1)
             self._head = Stepper(now.with_arm(as_label(label), settings, rng), self._stream)
 

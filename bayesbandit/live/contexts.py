@@ -75,8 +75,10 @@ class ContextSpec:
         if self.encoding is not None:
             return _context(self.encoding.encode(given), given), self  # type: ignore[arg-type]
         names = _names_of(given)
-        by_column = names and isinstance(given, Mapping)
-        array = numbers("context", np.array([*given.values()], object).T if by_column else given)  # type: ignore[attr-defined]
+        cells = given
+        if names and isinstance(given, Mapping):
+            cells = np.array(list(given.values()), object).T
+        array = numbers("context", cells)
         if array.size == 0 and array.ndim == 1:
             array = array.reshape(0, self.count)
         if names and self.names and names != self.names:

@@ -110,7 +110,7 @@ def _listed(collection: Iterable[object]) -> list[object]:
     return list(collection)
 
 
-def _is_mask(cells: list[object]) -> bool:
+def _is_mask(cells: Iterable[object]) -> bool:
     return all(np.isscalar(cell) and cell in (0, 1) for cell in cells)
 
 

@@ -1,6 +1,6 @@
 """Checking the numbers and contexts that callers pass."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -70,6 +70,17 @@ def common_index(arguments: Mapping[str, object]) -> pd.Index | None:
 
 def _same_labels(one: pd.Index, other: pd.Index) -> bool:
     return one.nlevels == other.nlevels and bool(one.isin(other).all() and other.isin(one).all())
+
+
+def by_name(settings: Mapping[str, object], *orders: Sequence[object]) -> dict[str, object]:
+    """Put each setting that is a Series in the order of the names that label it, if any do."""
+    ordered = dict(settings)
+    for name, given in settings.items():
+        if isinstance(given, pd.Series) and not pd.api.types.is_numeric_dtype(given.index):
+            for order in orders:
+                if len(order) == len(given) and set(order) == set(given.index):
+                    ordered[name] = given.loc[list(order)]
+    return ordered
 
 
 class Context(NamedTuple):

@@ -397,3 +397,15 @@ def test_rows_in_different_orders_are_refused(call):
     for mended in shuffled.reindex(rows.index), shuffled.reset_index(drop=True):
         call(bandit, rows, mended)
     call(bandit, rows, shuffled.set_axis([7, 8, 9]))
+
+
+def test_a_setting_that_is_a_series_is_matched_by_name(tmp_path):
+    scale, names = pd.Series({"income": 1e-4, "age": 0.02}), ["age", "income"]
+    prior = {"mean": 0, "scale": 1, "weight_scale": scale}
+    arms = {"shared": {}, "own": {"weight_scale": scale}}
+    bandit = bb.Bandit(arms, bb.models.linear, prior=prior, n_features=names)
+    bandit.add_arm("added", weight_scale=scale)
+    bandit.save(tmp_path / "file")
+    for each in bandit, bb.load(tmp_path / "file"):
+        sd = each.summary([50, 30_000])["sd"]
+        assert sd.tolist() == pytest.approx([(10 + 1**2 + 3**2) ** 0.5] * 3)
