@@ -73,7 +73,7 @@ def unstable(snapshot: Snapshot, values: Values) -> Array:
     draws, model = values.sample[..., 0], snapshot.require_model()
     ends = np.append(model.support.lower, model.support.upper)
     if model.structure.value_site is None and np.isfinite(ends).all():  # a mean of bounded rewards
-        return ~np.isfinite(abs(draws).max(0))
+        return ~np.isfinite(np.abs(draws).max(0))
     with np.errstate(divide="ignore", invalid="ignore"):
         distance = np.sort(abs(draws - np.median(draws, axis=0)), axis=0)
         logs = np.log(distance[-int(TAIL * len(draws)) :])
