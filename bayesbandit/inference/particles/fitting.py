@@ -28,9 +28,10 @@ WARM, COLD, THOROUGH, ELSEWHERE = range(4)
 # Weights with a smaller share of effective draws, or after more decay, may have missed part of the
 # posterior, so the fit does not rely on them.
 WARM_ESS_SHARE, WARM_DECAY = 0.15, 0.6
-REPLACED = 1 / 8  # the share of the scouts that a warm fit sends out anew
+WARM_FITS = 7  # that a scout stays through; their kinds repeat every 8, so each is renewed in turn
 ALARMING = 2.0  # a scout's log weight
-CLIMBS, CLIMBED_ROWS = 24, 2048  # after any other fit, in search of another mode
+# After any other fit, climbers look for another mode: in fewer steps where a run has few draws.
+MAX_CLIMBS, DRAWS_PER_CLIMB, CLIMBED_ROWS = 24, 64, 2048
 # A prior that cannot be sampled has a stand-in that reaches every order of magnitude up to about
 # 1e9: directly on the real line, and through the exponential or the logistic function elsewhere.
 REAL_SPREAD, BOUNDED_SPREAD = 8.0, 1.5
@@ -154,7 +155,7 @@ def first(route: "ParticleRoute", n: int, target: Target, key: Array) -> tuple[P
     else:
         log_weights = possible(log_prior - stand_in_density(target, draws))
     tuning, info = route.notes(target, draws)
-    points = jnp.hstack([draws, scouts.send_out(draws, draws, draws, scouts.spaced(draws), key)])
+    points = jnp.hstack([draws, scouts.send_out(draws, draws, draws, scouts.spaced(draws))])
     baseline, fits = jnp.zeros(points.shape[1]), jnp.zeros((), int)
     return Particles(points, baseline, fits, {**tuning}, {**info}), log_weights
 
@@ -198,6 +199,7 @@ def renew(
     warm = (effective_share(log_weights) >= WARM_ESS_SHARE) & (draws.decay_since_fit >= WARM_DECAY)
     warm &= ~scouts.alarmed(jnp.exp(of_scouts).sum(), n)
     tuning, info = jax.tree.map(jnp.asarray, (old.tuning, old.info))
+    slot, climbs = jnp.arange(len(of_scouts)), min(n // DRAWS_PER_CLIMB, MAX_CLIMBS)
 
     def rough_density(points: jax.Array) -> jax.Array:
         log_prior, _, on_some = target.parts(points, 0, jnp.minimum(size, CLIMBED_ROWS))
@@ -210,10 +212,9 @@ def renew(
         previous = Previous(old_draws, log_weights, number, prior, far, tuning)
         refit = route.refit(target, previous, own)
         trail = scouts.spaced(old_draws) if refit.trail is None else refit.trail
-        sent = scouts.send_out(refit.draws, prior, old_draws, trail, ~own[::-1])
-        peak = scouts.climb(rough_density, refit.draws, CLIMBS * ~previous.warm, ~own[::-1])
-        stay = previous.warm & (JaxRandom(~own[None]).uniform(far.shape[1])[:, 0] > REPLACED)
-        stay = stay.at[0].set(False)
+        sent = scouts.send_out(refit.draws, prior, old_draws, trail)
+        peak = scouts.climb(rough_density, refit.draws, prior, climbs * ~previous.warm)
+        stay = previous.warm & (slot > 0) & ((slot + old.number) % WARM_FITS > 0)
         # Scouts that have raised the alarm also stay, to judge the new draws.
         far = jnp.where(stay | (of_scouts > ALARMING), far, sent).at[:, 0].set(peak)
         points = jnp.hstack([refit.draws, far])

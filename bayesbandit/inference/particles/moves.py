@@ -13,8 +13,9 @@ from bayesbandit.numerics.jax_random import JaxRandom
 
 # While this share of the first kind's proposals is accepted, nothing mixes faster, and it is used
 # alone. Otherwise the kinds take turns.
-KINDS = proposals.independent, proposals.sliced, proposals.differential
+KINDS = proposals.independent, proposals.differential, proposals.sliced
 GOOD_ACCEPTANCE = 0.4
+FEW_LATENTS = 3  # up to which the first two kinds reach every tail, so the last is not compiled
 # Moving stops once no coordinate has a higher rank correlation with its start.
 TARGET_AUTOCORRELATION = 0.15
 # Below this ESS / n the particles are copies of a few, and their ranks say nothing about mixing,
@@ -58,7 +59,7 @@ def mix(
     """
     (dimension, n), dtype = draws.shape, draws.dtype
     whole = proposals.Student.fitted(draws, jnp.full(n, 1 / n, dtype))
-    kinds = [partial(kind, whole) for kind in KINDS]
+    kinds = [partial(kind, whole) for kind in (KINDS if dimension > FEW_LATENTS else KINDS[:2])]
 
     def log_target(densities: jax.Array) -> jax.Array:
         return densities[0] + densities[1] + power * densities[2]
@@ -72,7 +73,7 @@ def mix(
         rng = JaxRandom(key, step=walk.number)
         noise = rng.normal(dimension, n)[..., 0]
         uniform = rng.uniform(proposals.UNIFORMS + 1, n)[..., 0]
-        kind = jnp.where(walk.acceptance >= GOOD_ACCEPTANCE, 0, walk.number % len(KINDS))
+        kind = jnp.where(walk.acceptance >= GOOD_ACCEPTANCE, 0, walk.number % len(kinds))
         proposal, correction = jax.lax.switch(kind, kinds, walk.draws, noise, uniform[:-1])
         proposed = parts(proposal)
         gain = log_target(proposed) - log_target(walk.densities) + correction

@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from bayesbandit.numerics.arrays import Array, Numeric
-from bayesbandit.numerics.jax_random import JaxRandom
 
 DRAWS_PER_SCOUT = 8
 # Scouts start with at most the draws' mean weight, and raise the alarm at this multiple of it.
@@ -19,12 +19,14 @@ ALARM = 3.0
 # A scout lies near a mode and not on it, so it is credited with this share of its distance in log
 # density. The fits that precede a change of mode are then logarithmic in the first distance.
 HEAD_START = 0.5
-# sinh(spread × N(0, 1)) is mostly within 10 of the origin, where no link function has saturated,
-# and has tails along which tempering soon reaches any size.
-ORIGIN_SPREAD = 2.0
+# sinh(spread × N(0, 1)) is mostly near the origin, where no link function has saturated, and has
+# tails along which tempering soon reaches any size.
+START_SPREAD, SCOUT_SPREAD, CLIMBER_SPREAD = 1.0, 2.0, 3.0
+# Scouts stay among the prior's draws or within this of the origin. Beyond it a latent's exponential
+# can be so large that a log density is all rounding, and higher than any true mode.
+SAFE = 20.0
 # In nats: a lead that chance does not give, and the most that narrowness is taken to cost a latent.
 FAR_ABOVE, NARROW_PEAK = 12.0, 15.0
-CLIMBING_SPREAD = 4.0  # a tenth of the climbers start beyond 300
 FINEST_STEP = 0.02  # of the logarithm of a climber's distance; the largest is 1
 
 
@@ -33,12 +35,12 @@ def n_draws(points: int) -> int:
     return points - points // (DRAWS_PER_SCOUT + 1)
 
 
-def around_origin(noise: Array, spread: float = ORIGIN_SPREAD) -> jax.Array:
+def around_origin(noise: Array, spread: float = START_SPREAD) -> jax.Array:
     """Turn standard normal noise into unconstrained points of every order of magnitude."""
     return jnp.sinh(spread * noise)
 
 
-def origin_density(points: Array, spread: float = ORIGIN_SPREAD) -> jax.Array:
+def origin_density(points: Array, spread: float = START_SPREAD) -> jax.Array:
     """Return the log density (n,) of `around_origin` at points (..., n), up to a constant."""
     terms = (jnp.arcsinh(points) / spread) ** 2 + jnp.log1p(points * points)
     return -terms.reshape(-1, points.shape[-1]).sum(0) / 2
@@ -49,51 +51,57 @@ def spaced(draws: jax.Array) -> jax.Array:
     return draws[:, DRAWS_PER_SCOUT - 1 :: DRAWS_PER_SCOUT]
 
 
-def _changed(draws: jax.Array, to: jax.Array, rng: JaxRandom) -> jax.Array:
+def _changed(draws: jax.Array, to: Array, rng: np.random.Generator) -> jax.Array:
     """Take some coordinates of each draw from another point: from one of them up to all."""
-    dimension, k = draws.shape
-    order, share = rng.uniform(dimension, k)[..., 0], dimension ** -rng.uniform(k)[:, 0]
-    return jnp.where((order < share) | (order == order.min(0)), to, draws)
+    order, share = rng.random(draws.shape), len(draws) ** -rng.random(draws.shape[1])
+    return jnp.where((order < share) | (order == order.min(0)), jnp.asarray(to, draws.dtype), draws)
+
+
+def _reach(draws: jax.Array, prior_draws: jax.Array) -> tuple[jax.Array, jax.Array]:
+    known = jnp.hstack([draws, prior_draws])
+    return known.min(1, keepdims=True, initial=-SAFE), known.max(1, keepdims=True, initial=SAFE)
 
 
 def send_out(
-    draws: jax.Array, prior_draws: jax.Array, old: jax.Array, trail: jax.Array, key: Array
+    draws: jax.Array, prior_draws: jax.Array, old: jax.Array, trail: jax.Array
 ) -> jax.Array:
     """Choose scouts for some draws, whose last fit gave `old`.
 
     Half stay at the old draws or on the `trail` of the fit, which passed the modes that it left
     behind. The others are draws with coordinates from the prior, or from around the origin.
     """
-    rng, own = JaxRandom(jnp.asarray(key)[None], draws.dtype), spaced(draws)
-    kind, noise = jnp.arange(own.shape[1]) % 8, rng.normal(*own.shape)[..., 0]
-    far = jnp.where(kind % 4 == 0, around_origin(noise), spaced(prior_draws))
+    # A fixed pattern searches as well as a new one, and leaves no generator to compile.
+    rng, own = np.random.default_rng(0), spaced(draws)
+    kind, near = np.arange(own.shape[1]) % 8, np.sinh(SCOUT_SPREAD * rng.normal(size=own.shape))
+    far = jnp.where(kind % 4 == 0, near.astype(own.dtype), spaced(prior_draws))
     behind = jnp.where(kind == 2, spaced(old), trail)
-    return jnp.where(kind % 4 < 2, _changed(own, far, rng), behind)
+    return jnp.where(kind % 4 < 2, _changed(own, far, rng), behind).clip(
+        *_reach(draws, prior_draws)
+    )
 
 
 def climb(
-    log_density: Callable[[jax.Array], jax.Array], draws: jax.Array, steps: Array, key: Array
+    log_density: Callable[[jax.Array], jax.Array],
+    draws: jax.Array,
+    prior_draws: jax.Array,
+    steps: Array,
 ) -> jax.Array:
     """Search for another mode than that of some draws, and return the best point (dimension,).
 
     Each climber starts at any distance from a draw, and changes it by random factors, uphill.
     """
-    home, keys = spaced(draws), jnp.asarray(key)[None]
-    rng = JaxRandom(keys, draws.dtype, step=1)
-    away = (
-        _changed(home, around_origin(rng.normal(*home.shape)[..., 0], CLIMBING_SPREAD), rng) - home
-    )
+    rng, home, reach = np.random.default_rng(1), spaced(draws), _reach(draws, prior_draws)
+    start = _changed(home, np.sinh(CLIMBER_SPREAD * rng.normal(size=home.shape)), rng)
+    sizes = FINEST_STEP ** rng.random(home.shape[1])
+    factors = jnp.asarray(np.exp(sizes * rng.normal(size=home.shape)), draws.dtype)
 
     def step(number: jax.Array, at: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        rng = JaxRandom(keys, draws.dtype, step=number + 2)
-        size = FINEST_STEP ** rng.uniform(home.shape[1])[:, 0]
-        tried = at[0] * jnp.exp(size * rng.normal(*home.shape)[..., 0]).astype(draws.dtype)
-        density = log_density(home + tried).astype(draws.dtype)
+        tried = (home + (at[0] - home) * jnp.roll(factors, number, 1)).clip(*reach)
+        density = log_density(tried).astype(draws.dtype)
         return jnp.where(density > at[1], tried, at[0]), jnp.maximum(density, at[1])
 
     lowest = jnp.full(home.shape[1], -jnp.inf, draws.dtype)
-    away, density = jax.lax.fori_loop(0, steps, step, (away, lowest))
-    ends = home + away
+    ends, density = jax.lax.fori_loop(0, steps, step, (start.clip(*reach), lowest))
     return ends[:, jnp.where(_apart(ends, draws), density, -jnp.inf).argmax()]
 
 

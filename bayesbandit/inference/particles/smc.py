@@ -20,16 +20,15 @@ from bayesbandit.inference.particles.fitting import (
     Refit,
     stand_in_density,
 )
-from bayesbandit.inference.particles.moves import mix
+from bayesbandit.inference.particles.moves import FEW_LATENTS, mix
 from bayesbandit.inference.particles.route import ParticleRoute
 from bayesbandit.inference.particles.target import Position, Target, possible
 from bayesbandit.numerics.arrays import Array
 from bayesbandit.numerics.jax_random import JaxRandom
 
-# With at least half of them effective, a mean is within 0.15 sd by over four standard errors.
+# With at least half of them effective, a mean is within 0.15 sd by over four standard errors. With
+# more than a few latents the moves mix less well in the tails, so the particles are doubled.
 LIVE_PARTICLES = 2048
-# With more latents than this the moves mix less well in the tails, so the particles are doubled.
-FEW_LATENTS = 3
 # A simulation averages over runs, so a run needs only enough to estimate a covariance.
 RUN_PARTICLES_PER_LATENT = 64
 MIN_RUN_PARTICLES = 256
@@ -44,6 +43,7 @@ FIRST_ROWS = 256  # are tempered in first; the number then doubles, so most stag
 # target. Their stage is repeated, with a new proposal.
 MAX_DRIFT = 3.5
 MAX_CATCHING_UP = 20
+GOLDEN = (5**0.5 - 1) / 2  # whose multiples spread evenly, modulo 1
 # The most moves in a stage and the highest autocorrelation after them: at first, and when thorough.
 MAX_MOVES = (100, 1000)
 MAX_AUTOCORRELATION = (0.6, 0.8)
@@ -202,7 +202,10 @@ def _advance(parts: Parts, size: jax.Array, moves: jax.Array, key: jax.Array, at
         rng.key_data(),
     )
     lag = jnp.where(walk.drift > MAX_DRIFT, jnp.where(step > 0, 0, at.lag) + 1, 0).astype(jnp.int32)
-    passed = rng.uniform(at.trail.shape[1])[:, 0] * (at.number + 1) < 1
+    # A reservoir sample: this stage takes one place in every so many as there have been stages.
+    passed = (jnp.arange(at.trail.shape[1]) + 1) * (at.number + 1) * GOLDEN % 1 * (
+        at.number + 1
+    ) < 1
     return Stage(
         draws=walk.draws,
         log_weights=jnp.zeros_like(log_weights),
