@@ -6,7 +6,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from generated_models import MAX_ERRORS, SPIKE, two_densities, two_normals
-from grid import Marginal
+from grid import LEVELS, Marginal
 from numpyro import deterministic, sample
 from scipy import special, stats
 
@@ -74,6 +74,23 @@ def test_a_flat_prior_on_a_log_rate():
 
 
 @slow
+@pytest.mark.parametrize(("size", "sd"), [(1e-6, 1e-7), (5e7, 2e6), (1e9, 6.0)])
+def test_flat_priors_on_a_mean_and_an_sd_of_any_size(size, sd):
+    def amounts(reward=None):
+        sigma = sample("sigma", dist.ImproperUniform(dist.constraints.positive, (), ()))
+        sample("y", dist.Normal(sample("mu", FLAT), sigma), obs=reward)
+
+    for seed in range(4):
+        bandit, y = (
+            bb.Bandit(1, amounts, seed=seed),
+            np.random.default_rng(seed).normal(size, sd, 10),
+        )
+        bandit.update(0, y)
+        exact = stats.t(8, y.mean(), y.std() / 8**0.5)
+        assert_follows(bandit, Marginal(exact.mean(), exact.std(), exact.ppf(LEVELS)))
+
+
+@slow
 def test_flat_ordered_cutpoints():
     def stars(reward=None):
         cuts = sample("cuts", dist.ImproperUniform(dist.constraints.ordered_vector, (), (3,)))
@@ -132,6 +149,23 @@ def test_the_first_rows_of_a_large_batch_do_not_choose_the_mode(seed):
     assert bandit.summary()["mean"][0] == pytest.approx(
         robust_posterior(rewards, np.ones(4000)).mean, abs=0.01
     )
+
+
+@slow
+def test_rounding_far_out_in_the_prior_is_not_taken_for_a_mode():
+    def days(trials, reward=None):
+        rate = sample("rate", dist.Beta(1.0, 10.0))
+        size = jnp.exp(-3 * sample("log_spread", dist.Normal(-2.0, 1.0)))
+        sample("y", dist.BetaBinomial(rate * size, (1 - rate) * size, trials), obs=reward)
+        deterministic("value", rate)
+
+    orders, bandit = np.linspace(2000, 8000, 30).round(), bb.Bandit(1, days, seed=0)
+    bandit.update(0, orders, trials=100_000)
+    rate, spread = np.ix_(np.linspace(0.03, 0.075, 200), np.linspace(-2.3, -1, 60))
+    a, b = (x * np.exp(-3 * spread) for x in (rate, 1 - rate))
+    log_density = sum(stats.betabinom.logpmf(y, 100_000, a, b) for y in orders)
+    log_density += stats.beta.logpdf(rate, 1, 10) + stats.norm.logpdf(spread, -2)
+    assert_follows(bandit, on_line(rate, log_density))
 
 
 def test_a_narrow_spike_is_regained():

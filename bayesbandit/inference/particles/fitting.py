@@ -51,6 +51,8 @@ class Previous(NamedTuple):
         `WARM` if those weights still describe the posterior, or else one of the later attempts.
     prior_draws, scouts
         (dimension, n) and (dimension, scouts).
+    extent
+        How far from the origin a last attempt should start: (dimension, 1).
     """
 
     draws: jax.Array
@@ -58,6 +60,7 @@ class Previous(NamedTuple):
     attempt: jax.Array
     prior_draws: jax.Array
     scouts: jax.Array
+    extent: jax.Array | float
     tuning: Named
 
     @property
@@ -67,7 +70,7 @@ class Previous(NamedTuple):
     def around_origin(self, key: jax.Array) -> jax.Array:
         """Return as many points as there are draws, where no link function has saturated."""
         rng = JaxRandom(~key[None], self.draws.dtype, step=1)
-        return scouts.around_origin(rng.normal(*self.draws.shape)[..., 0])
+        return self.extent * scouts.around_origin(rng.normal(*self.draws.shape)[..., 0])
 
 
 class Refit(NamedTuple):
@@ -155,7 +158,8 @@ def first(route: "ParticleRoute", n: int, target: Target, key: Array) -> tuple[P
     else:
         log_weights = possible(log_prior - stand_in_density(target, draws))
     tuning, info = route.notes(target, draws)
-    points = jnp.hstack([draws, scouts.send_out(draws, draws, draws, scouts.spaced(draws))])
+    far = scouts.send_out(draws, draws, draws, scouts.spaced(draws))
+    points = jnp.hstack([draws, far.clip(*scouts.reach(draws, draws, target.locations))])
     baseline, fits = jnp.zeros(points.shape[1]), jnp.zeros((), int)
     return Particles(points, baseline, fits, {**tuning}, {**info}), log_weights
 
@@ -176,7 +180,9 @@ def settle(
     start = jax.tree.map(jnp.asarray, start)
     draws, tuning = jnp.asarray(start.unconstrained), jax.tree.map(jnp.asarray, start.tuning)
     far = jnp.asarray(start.scouts)
-    previous = Previous(draws, jnp.asarray(log_weights), jnp.int32(THOROUGH), draws, far, tuning)
+    previous = Previous(
+        draws, jnp.asarray(log_weights), jnp.int32(THOROUGH), draws, far, 1.0, tuning
+    )
     refit = route.settle(target, previous, jnp.asarray(key))
     new = start.replace(
         points=jnp.hstack([refit.draws, far]),
@@ -209,14 +215,17 @@ def renew(
         number, far = before.number, before.points[:, n:]
         # Blocks with the same history get the same draws, so that they tie.
         own = jnp.asarray(key) + jnp.array([number, old.number + 1], key.dtype)
-        previous = Previous(old_draws, log_weights, number, prior, far, tuning)
+        highest = abs(far[:, before.parts.sum(0)[n:].argmax()])
+        extent = jnp.where(target.locations & (number == ELSEWHERE), highest, 1).clip(1)
+        previous = Previous(old_draws, log_weights, number, prior, far, extent[:, None], tuning)
         refit = route.refit(target, previous, own)
         trail = scouts.spaced(old_draws) if refit.trail is None else refit.trail
+        bounds = scouts.reach(refit.draws, prior, target.locations)
         sent = scouts.send_out(refit.draws, prior, old_draws, trail)
-        peak = scouts.climb(rough_density, refit.draws, prior, climbs * ~previous.warm)
+        peak = scouts.climb(rough_density, refit.draws, bounds, climbs * ~previous.warm)
         stay = previous.warm & (slot > 0) & ((slot + old.number) % WARM_FITS > 0)
         # Scouts that have raised the alarm also stay, to judge the new draws.
-        far = jnp.where(stay | (of_scouts > ALARMING), far, sent).at[:, 0].set(peak)
+        far = jnp.where(stay | (of_scouts > ALARMING), far, sent).at[:, 0].set(peak).clip(*bounds)
         points = jnp.hstack([refit.draws, far])
         parts = target.parts(points, refit.first_rows, size)
         fitted = refit.ok & jnp.isfinite(refit.draws).all() & (parts.sum(0)[:n] > -jnp.inf).any()

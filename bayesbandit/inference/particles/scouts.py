@@ -6,6 +6,7 @@ count in no answer. When they gain on the draws, the next fit starts afresh.
 """
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -22,12 +23,12 @@ HEAD_START = 0.5
 # sinh(spread × N(0, 1)) is mostly near the origin, where no link function has saturated, and has
 # tails along which tempering soon reaches any size.
 START_SPREAD, SCOUT_SPREAD, CLIMBER_SPREAD = 1.0, 2.0, 3.0
-# Scouts stay among the prior's draws or within this of the origin. Beyond it a latent's exponential
-# can be so large that a log density is all rounding, and higher than any true mode.
-SAFE = 20.0
+MARGIN = 0.25  # of the range of the prior's draws, by which scouts may leave it
 # In nats: a lead that chance does not give, and the most that narrowness is taken to cost a latent.
 FAR_ABOVE, NARROW_PEAK = 12.0, 15.0
 FINEST_STEP = 0.02  # of the logarithm of a climber's distance; the largest is 1
+
+Bounds: TypeAlias = tuple[jax.Array, jax.Array]
 
 
 def n_draws(points: int) -> int:
@@ -57,9 +58,16 @@ def _changed(draws: jax.Array, to: Array, rng: np.random.Generator) -> jax.Array
     return jnp.where((order < share) | (order == order.min(0)), jnp.asarray(to, draws.dtype), draws)
 
 
-def _reach(draws: jax.Array, prior_draws: jax.Array) -> tuple[jax.Array, jax.Array]:
+def reach(draws: jax.Array, prior_draws: jax.Array, locations: np.ndarray) -> Bounds:
+    """Return how far scouts may go: not much beyond any draws, except in `locations`.
+
+    Another latent may enter a gamma function through an exponential. Far out its log density is
+    then all rounding, and can be higher than at any true mode.
+    """
     known = jnp.hstack([draws, prior_draws])
-    return known.min(1, keepdims=True, initial=-SAFE), known.max(1, keepdims=True, initial=SAFE)
+    low, high = known.min(1, keepdims=True), known.max(1, keepdims=True)
+    margin = jnp.where(locations[:, None], jnp.inf, MARGIN * (high - low))
+    return low - margin, high + margin
 
 
 def send_out(
@@ -75,33 +83,31 @@ def send_out(
     kind, near = np.arange(own.shape[1]) % 8, np.sinh(SCOUT_SPREAD * rng.normal(size=own.shape))
     far = jnp.where(kind % 4 == 0, near.astype(own.dtype), spaced(prior_draws))
     behind = jnp.where(kind == 2, spaced(old), trail)
-    return jnp.where(kind % 4 < 2, _changed(own, far, rng), behind).clip(
-        *_reach(draws, prior_draws)
-    )
+    return jnp.where(kind % 4 < 2, _changed(own, far, rng), behind)
 
 
 def climb(
     log_density: Callable[[jax.Array], jax.Array],
     draws: jax.Array,
-    prior_draws: jax.Array,
+    bounds: Bounds,
     steps: Array,
 ) -> jax.Array:
     """Search for another mode than that of some draws, and return the best point (dimension,).
 
     Each climber starts at any distance from a draw, and changes it by random factors, uphill.
     """
-    rng, home, reach = np.random.default_rng(1), spaced(draws), _reach(draws, prior_draws)
+    rng, home = np.random.default_rng(1), spaced(draws)
     start = _changed(home, np.sinh(CLIMBER_SPREAD * rng.normal(size=home.shape)), rng)
     sizes = FINEST_STEP ** rng.random(home.shape[1])
     factors = jnp.asarray(np.exp(sizes * rng.normal(size=home.shape)), draws.dtype)
 
     def step(number: jax.Array, at: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        tried = (home + (at[0] - home) * jnp.roll(factors, number, 1)).clip(*reach)
+        tried = (home + (at[0] - home) * jnp.roll(factors, number, 1)).clip(*bounds)
         density = log_density(tried).astype(draws.dtype)
         return jnp.where(density > at[1], tried, at[0]), jnp.maximum(density, at[1])
 
     lowest = jnp.full(home.shape[1], -jnp.inf, draws.dtype)
-    ends, density = jax.lax.fori_loop(0, steps, step, (start.clip(*reach), lowest))
+    ends, density = jax.lax.fori_loop(0, steps, step, (start.clip(*bounds), lowest))
     return ends[:, jnp.where(_apart(ends, draws), density, -jnp.inf).argmax()]
 
 

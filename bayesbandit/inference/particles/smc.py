@@ -100,7 +100,9 @@ class SMC(ParticleRoute):
 
         def parts(draws: jax.Array, split: jax.Array, stop: jax.Array) -> jax.Array:
             plain = target.parts(draws, split, stop)
-            bridged = partial(_bridged, draws=draws, log_density=scouts.origin_density)
+            bridged = partial(
+                _bridged, draws=draws / previous.extent, log_density=scouts.origin_density
+            )
             return jax.lax.cond(from_origin & (split == 0), bridged, lambda x: x, plain)
 
         return _temper(parts, target.data.size, previous._replace(prior_draws=start), key)

@@ -7,18 +7,19 @@ from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 
 from bayesbandit.inference.particles.collapsed import CollapsedSite
 from bayesbandit.inference.particles.draws import ArrayT
 from bayesbandit.model.model import Latents, Model
-from bayesbandit.model.structure import LOG_FACTORS
+from bayesbandit.model.structure import LOG_FACTORS, latents_of
 from bayesbandit.numerics.arrays import Array, Numeric, namespace
 from bayesbandit.numerics.records import Record, static
 
 # A flat prior has no draws, so it is given Cauchy tails beyond this size. Inside they change
 # nothing, and outside a single row outweighs them.
-FLAT_WIDTH = 1e6
+FLAT_WIDTH = 1e12
 FLAT = (dist.ImproperUniform, dist.MaskedDistribution)
 
 Position: TypeAlias = Array | int
@@ -52,15 +53,18 @@ class Space:
         return cls(sites, arms, collapsed)
 
     @property
+    def sizes(self) -> list[int]:
+        return [math.prod(shape) * (self.arms if own else 1) for _, own, shape in self.sites]
+
+    @property
     def dimension(self) -> int:
-        return sum(math.prod(shape) * (self.arms if own else 1) for _, own, shape in self.sites)
+        return sum(self.sizes)
 
     def split(self, vectors: Array) -> dict[str, Array]:
         """Cut draws (..., dimension, n) of some blocks into sites, with their arms in one axis."""
         found, start, n = {}, 0, vectors.shape[-1]
-        for name, own, shape in self.sites:
-            stop = start + math.prod(shape) * (self.arms if own else 1)
-            part, start = vectors[..., start:stop, :], stop
+        for (name, own, shape), size in zip(self.sites, self.sizes, strict=True):
+            part, start = vectors[..., start : start + size, :], start + size
             found[name] = part.reshape(*(-1,) * own, *shape, n)
         return found
 
@@ -131,6 +135,15 @@ class Target(Record):
     @property
     def has_flat_prior(self) -> bool:
         return any(prior.kind in FLAT for prior in self.model.structure.priors.values())
+
+    @property
+    def locations(self) -> np.ndarray:
+        """Which coordinates enter no parameter of the likelihood but its `loc`: (dimension,)."""
+        structure, space = self.model.structure, self.space
+        uses = {k[1]: latents_of(structure.forms()[k]) for k in structure.outputs("likelihood")}
+        names = uses.pop("loc", set()).difference(*uses.values())
+        flags = [name in names and structure.priors[name].real for name, _, _ in space.sites]
+        return np.repeat(flags, space.sizes)
 
     def taper(self, latents: Latents) -> Numeric:
         """Return the log density that makes the flat sites proper."""
