@@ -18,7 +18,7 @@ from bayesbandit.errors import RowError
 from bayesbandit.live.features import Features
 from bayesbandit.live.inputs import LARGEST
 from bayesbandit.offline.cells import clean_label
-from bayesbandit.offline.defaults import MAX_DISTINCT, Choice, choose_model
+from bayesbandit.offline.defaults import MAX_DISTINCT, Choice, choose_model, pair
 from bayesbandit.offline.logs import Log
 from bayesbandit.offline.priors import CREDIBLE_LEVEL, weak_prior
 from bayesbandit.offline.rewards import Rewards
@@ -151,12 +151,15 @@ def _analysis(
     built_in = model is None or model in built_in_models().values()
     features = None if log.context is None else Features.from_frame(log.context, built_in)
     over = None if log.context is None else _fixed(log.context, at)
-    rewards = Rewards(log, features)
+    rewards = Rewards(log, features, log.sd is not None or model in _MEANS)
     if model is None:
         choice = choose_model(rewards, given.keys())
-        model = built_in_models()[choice.name]
     else:
         choice = Choice(getattr(model, "__name__", repr(model)), "as asked", asked=True)
+    if built_in:
+        choice, rewards = pair(choice, rewards, given.keys())
+        log, model = rewards.log, built_in_models()[choice.name]
+    assert model is not None
     takes_context = "context" in inspect.signature(model).parameters
     if takes_context != (log.context is not None):
         remedy = "needs --context columns" if takes_context else "takes no --context columns"

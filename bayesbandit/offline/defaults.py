@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from bayesbandit.diagnostics.findings import Finding
 from bayesbandit.errors import RowError
+from bayesbandit.offline import layouts, pairing
 from bayesbandit.offline.dispersion import BINOMIAL, MAX_DISPERSION, POISSON, TINY
 from bayesbandit.offline.rewards import Rewards
 from bayesbandit.saving.encoding import built_in_models
@@ -22,6 +23,14 @@ MAX_DISTINCT, MAX_ROWS, MAX_ARMS = 3000, 100_000, 200
 ZEROS_TOLERANCE, ZEROS_ERRORS = 0.1, 3.0
 # Counts grow in proportion to their trials, and means not at all. This lies between the two powers.
 MIN_GROWTH, GROWTH_LEVEL = 0.5, 0.001
+# The models for rows that disagree, and the closed form that takes those rows once they are paired.
+PAIRED = {
+    "beta_binomial": "gaussian_totals",
+    "negative_binomial": "gaussian_totals",
+    "gaussian_totals": "gaussian_totals",
+    "gaussian_means": "gaussian_means",
+    "gaussian": "gaussian",
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +46,8 @@ class Choice:
 def choose_model(rewards: Rewards, settings: Set[str] = frozenset()) -> Choice:
     """Return the built-in model that suits the rewards, and has the settings that were given."""
     choice = _suitable(rewards)
+    if doubt := layouts.doubt(rewards, choice.name):
+        choice = replace(choice, doubt=doubt)
     plain = "beta_bernoulli" if rewards.family is BINOMIAL else "gamma_poisson"
     if rewards.family in (BINOMIAL, POISSON) and rewards.features is None:
         own, its = (
@@ -45,6 +56,26 @@ def choose_model(rewards: Rewards, settings: Set[str] = frozenset()) -> Choice:
         if not settings <= own.keys() and settings <= its.keys():
             return Choice(plain, "--prior gives its settings", asked=True)
     return choice
+
+
+def pair(choice: Choice, rewards: Rewards, settings: Set[str]) -> tuple[Choice, Rewards]:
+    """Compare the arms row by row where the rows move together, and the model can take that."""
+    name, log = PAIRED.get(choice.name), rewards.log
+    if name is None or choice.doubt or settings or (name == "gaussian" and log.trials is not None):
+        return choice, rewards
+    # Means and totals without sds have to be asked for. Any other request is taken at its word.
+    if choice.asked and (name != choice.name or log.trials is None):
+        return choice, rewards
+    paired = pairing.paired(rewards)
+    if paired is None or (name != choice.name and _is_skewed(paired)):
+        return choice, rewards
+    name = "gaussian" if log.trials is None else name
+    note = (
+        "The arms' rows rise and fall together, as days or segments do, so each row was compared "
+        "with the other arms' rows at its place. The values are averages over these rows."
+    )
+    paired = replace(paired, log=replace(paired.log, notes=(*log.notes, note)))
+    return replace(choice, name=name), paired
 
 
 def _suitable(rewards: Rewards) -> Choice:

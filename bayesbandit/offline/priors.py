@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from bayesbandit.models import VARIANCE_SHAPE
-from bayesbandit.offline.dispersion import NORMAL, Dispersion
+from bayesbandit.offline.dispersion import NORMAL
 from bayesbandit.offline.logs import Log
 from bayesbandit.offline.rewards import Rewards
 
@@ -34,12 +34,12 @@ def weak_prior(name: str, rewards: Rewards, given: Mapping[str, ArrayLike]) -> d
     if name in ("gaussian", "linear"):
         mean, sd = _moments(rewards)
         if log.sd is None and len(log.reward) < MANY_REWARDS * len(log.arm.categories):
-            sd = max(sd, _row_scale(rewards, log.reward))
+            sd = max(sd, _row_scale(rewards))
         return dict(zip(("mean", "scale"), _rounded_alike(mean, sd), strict=True))
     if name == "gaussian_known_sigma":  # sigma is known to the user alone
         return dict(zip(("mean", "sd"), _rounded_alike(*_moments(rewards)), strict=True))
     if name.endswith(("_means", "_totals")):
-        return _correlated_prior(rewards, name.endswith("_means"))
+        return _correlated_prior(rewards)
     # The prior stays valid whatever the rewards, so that the bandit can refuse a bad one by row.
     log = replace(log, reward=np.maximum(log.reward, 0))
     total, trials = _totals(log)
@@ -86,10 +86,10 @@ def _sd(x: np.ndarray, weights: np.ndarray | None = None) -> float:
     return float(np.sqrt(np.cov(x, ddof=0, aweights=weights))) if x.min() < x.max() else 0.0
 
 
-def _row_scale(rewards: Rewards, rate: np.ndarray) -> float:
+def _row_scale(rewards: Rewards) -> float:
     """Return a `scale` from how rows of equal weight vary about their arms' fits."""
-    found = Dispersion.of(NORMAL, rewards.arm, rate, np.ones(len(rate)), rewards.context)
-    return _calibrated(found.ratio if found.dof else _sd(rate) ** 2, found.dof)
+    found = rewards.beside(NORMAL, np.ones(len(rewards.arm)))
+    return _calibrated(found.ratio if found.dof else _sd(rewards.rate) ** 2, found.dof)
 
 
 def _calibrated(variance: float, dof: int) -> float:
@@ -102,12 +102,11 @@ def _calibrated(variance: float, dof: int) -> float:
     return float(((VARIANCE_SHAPE + 0.5) * variance) ** 0.5 * widening)
 
 
-def _correlated_prior(rewards: Rewards, are_means: bool) -> dict[str, ArrayLike]:
+def _correlated_prior(rewards: Rewards) -> dict[str, ArrayLike]:
     """Split the variance of a reward into its own and its row's. If unknown, all is its row's."""
-    log = rewards.log
-    rate = log.reward if are_means else rewards.rate
-    if rewards.family is None or (are_means and log.sd is None):
-        correlation, scale = 1.0, _row_scale(rewards, rate)
+    rate = rewards.rate
+    if rewards.family is None:
+        correlation, scale = 1.0, _row_scale(rewards)
     else:
         found = rewards.dispersion
         variance = found.variance + found.between

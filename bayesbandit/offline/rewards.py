@@ -1,6 +1,7 @@
 """What kind of rewards a log has, for the choice of a model and of its prior."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,10 +15,20 @@ from bayesbandit.offline.logs import Log
 
 @dataclass
 class Rewards:
-    """A log, and the encoding of its context if it has one."""
+    """A log, and the encoding of its context if it has one.
+
+    Attributes
+    ----------
+    are_means
+        Whether a reward is the mean of its trials, and not their sum.
+    raw
+        The rewards as they were read, if these are `paired`.
+    """
 
     log: Log
     features: Features | None = None
+    are_means: bool = False
+    raw: "Rewards | None" = None
 
     def either(self, plain: str, contextual: str) -> str:
         """Return the one of two models that suits the context."""
@@ -38,8 +49,8 @@ class Rewards:
 
     @cached_property
     def rate(self) -> np.ndarray:
-        """Each row's reward for one trial. With an sd it is that already."""
-        return self.log.reward / self.trials if self.log.sd is None else self.log.reward
+        """Each row's reward for one trial."""
+        return self.log.reward if self.are_means else self.log.reward / self.trials
 
     @cached_property
     def not_counts(self) -> np.ndarray:
@@ -48,9 +59,11 @@ class Rewards:
     @cached_property
     def family(self) -> Family | None:
         """The family that says how much a row would vary by chance, if the log implies one."""
+        if self.raw is not None:
+            return self.raw.family
         if self.log.sd is not None:
             return NORMAL
-        if self.not_counts.any():
+        if self.are_means or self.not_counts.any():
             return None
         successes = (self.log.reward <= self.trials) & (self.trials == np.floor(self.trials))
         return BINOMIAL if successes.all() else POISSON
@@ -71,7 +84,15 @@ class Rewards:
         """How the rows vary beside their `family`."""
         assert self.family is not None
         scale = 1.0 if self.log.sd is None else self.within[self.arm]
-        return Dispersion.of(self.family, self.arm, self.rate, self.trials, self.context, scale)
+        return self.beside(self.family, self.trials, scale)
+
+    def beside(
+        self, family: Family, trials: np.ndarray, scale: np.ndarray | float = 1.0
+    ) -> Dispersion:
+        """Measure the rows against any family. Pairing has used up one arm's degrees of freedom."""
+        found = Dispersion.of(family, self.arm, self.rate, trials, self.context, scale)
+        left = 1 - 1 / len(self.log.arm.categories)
+        return found if self.raw is None else replace(found, dof=math.ceil(found.dof * left))
 
     @cached_property
     def distinct(self) -> tuple[np.ndarray, np.ndarray]:

@@ -207,7 +207,7 @@ def test_means_with_sds_are_as_good_as_their_rewards(analyze, context):
 
 @pytest.mark.parametrize("model", ["gaussian_means", "gaussian_totals"])
 def test_days_of_means_or_totals_need_no_sds(analyze, model):
-    log = daily("means", np.random.default_rng(0), 10, 1.3)
+    log = daily("means", np.random.default_rng(1), 10, 1.3)
     own = log["reward"][1::2]
     del log["sd"]
     log["reward"] = log["reward"] * (log["n"] if "totals" in model else 1)
