@@ -26,6 +26,7 @@ MIN_SHIFT = 0.5  # posterior sds: a 95% interval that is moved by less still cov
 MAX_SKEWNESS, FEW = 0.3, 10
 SEVERE_SKEWNESS = 0.7  # that of a mean which rests on two
 CLEAR_LEAD = 0.9  # a chance of being best that people act on
+WIN = 0.95  # and one that they take for proof
 
 
 @dataclass(eq=False)
@@ -89,14 +90,17 @@ class Ranking:
             return True
         learned, r = self.snapshot.posterior.count[:, 0], residuals.centred
         squares = ratio(residuals.squares, residuals.counts) * learned
-        if (skewness := ratio(abs(residuals.sums(r * r * r)), squares**1.5).max()) <= MAX_SKEWNESS:
-            return False
-        # The comparison should survive a cap on the few most extreme rewards.
         n = min(FEW * int(np.count_nonzero(residuals.counts)), len(r) // 4) + 1
         extreme = np.argpartition(-abs(r), n - 1)[:n]
         extreme = extreme[np.argsort(-abs(r[extreme]))]
         last = np.cumsum(np.asarray(residuals.rows.weight)[extreme]).searchsorted(n)
-        cap = abs(r[extreme[min(int(last), n - 1)]])
+        cap = abs(large := r[extreme[min(int(last), n - 1)]])
+        # An arm that has yet to see one such reward, such as a sale, only seems to be known well.
+        if self._upset_by(ratio((squares < cap**2) * large, learned)):
+            return True
+        if (skewness := ratio(abs(residuals.sums(r * r * r)), squares**1.5).max()) <= MAX_SKEWNESS:
+            return False
+        # The comparison should survive a cap on the few most extreme rewards.
         capped = r.clip(-cap, cap)
         lost = ratio(residuals.sums(r**2 - capped**2), squares).clip(0, 1)
         now = self._p_best()
@@ -104,6 +108,15 @@ class Ranking:
         # A long tail moves an open comparison to and fro by chance, which its errors allow for.
         at_stake = abs(change) if skewness > SEVERE_SKEWNESS else -change * (now > CLEAR_LEAD)
         return bool(at_stake.max() > MIN_CHANGE)
+
+    def _upset_by(self, step: np.ndarray) -> bool:
+        """Say whether a win fails if one more reward moves each mean by a `step`, give or take."""
+        if not step.any():
+            return False
+        sd, now = np.zeros(len(step)), self._p_best()
+        sd[self.snapshot.arms.offered] = self.draws.std(0)
+        fall = now - self._p_best(step, np.hypot(1, ratio(step, sd)))
+        return bool((fall * (now >= WIN)).max() > MIN_CHANGE)
 
     def rests_on(self, arm: Array, excess: Array) -> bool:
         """Say whether the ranking changes without some rewards' `excess` over the expected ones."""

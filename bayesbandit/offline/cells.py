@@ -58,12 +58,13 @@ class Column:
         found = self._select(f"regexp_extract({self._text}, '{_UNIT}')", shows).fetchall()
         return found[0][0] if found else None
 
-    def numbers(self, decimal: str | None, needed: np.ndarray) -> np.ndarray:
+    def numbers(self, decimal: str | None, needed: np.ndarray, whole: bool = False) -> np.ndarray:
         """Read finite numbers in one unit, where true and yes are 1, and 5% is 0.05.
 
         The decimal mark is `decimal` if that is given, and otherwise the one under which every
         cell is a number. Where both are, and they disagree, the mark that the format implies
-        settles 1.234 but not 1,234. In rows that are not `needed`, any other cell is 0.
+        settles 1.234 but not 1,234, unless the numbers are usually `whole`. In rows that are not
+        `needed`, any other cell is 0.
         """
 
         def fetch(number: str) -> np.ndarray:
@@ -76,7 +77,7 @@ class Column:
 
         if decimal != ",":
             direct = fetch(self._plain_sql)
-            settled = (decimal or self.table.layout.decimal) == "."
+            settled = decimal == "." or (self.table.layout.decimal == "." and not whole)
             if np.isfinite(direct).all() and (settled or self._has_cell_without_grouping()):
                 return direct
         parsed = [fetch(self._number_sql(mark)) for mark in decimal or ".,"]
@@ -86,7 +87,8 @@ class Column:
             row = max(int(np.isfinite(x).argmin()) for x in parsed)
             form = f" with the decimal mark {decimal!r}" if decimal else ""
             form += " like those above" * (row > 0)
-            raise self.error(row, f"is not a finite number{form}. Correct or remove that row")
+            remedy = "Correct it, with 0 where there was none, or remove that row"
+            raise self.error(row, f"is not a finite number{form}. {remedy}")
         differ = valid[0] != valid[-1]
         if differ.any():
             row = int(differ.argmax())

@@ -1,5 +1,6 @@
 """Reading a log of arms and rewards as people save it."""
 
+import filecmp
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
@@ -25,6 +26,7 @@ _TOTAL = re.compile(
     r"(grand |sub)?(total[se]?|totaal|sum(me|a)?|gesamt|итого|合[計计]|average|overall)(:.*)?",
     re.IGNORECASE,
 )
+_SUBTOTAL = re.compile("(sub)?total|ergebnis", re.IGNORECASE)  # a pivot table's, after a label
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def read_log(
             tables.append(Table(db, f"log{i}", layout, f" of {str(path)!r}" * (len(files) > 1)))
         rows = _Rows(tables, wanted, decimal)
         labels = rows.arms(arm)
-        counts = None if trials is None else rows.numbers(trials)
+        counts = None if trials is None else rows.numbers(trials, whole=True)
         tried = True if counts is None else counts != 0
         rewards = rows.numbers(reward, tried)
         sds = None if sd is None or counts is None else rows.numbers(sd, tried & (counts != 1))
@@ -146,6 +148,10 @@ def _distinct_files(paths: Sequence[str | PathLike[str]]) -> list[Path]:
     for path in map(Path, paths):
         if path.resolve() in files:
             raise ValueError(f"{str(path)!r} is given twice, and would count twice. Give it once.")
+        for other in filter(Path.is_file, files.values()) if path.is_file() else ():
+            if filecmp.cmp(path, other, shallow=False):
+                both = f"{str(path)!r} is a copy of {str(other)!r}"
+                raise ValueError(f"{both}, and would count twice. Give only one of them.")
         files[path.resolve()] = path
     return list(files.values())
 
@@ -175,21 +181,28 @@ class _Rows:
             row = int((labels == "").argmax())
             remedy = "Fill it in, or remove that row if it holds totals, units or a remark"
             raise self._error(name, row, f"names no arm. {remedy}")
+        totals = "looks like a row of totals. Remove or rename it"
         for start, end in pairwise(self.starts):
             for row in (start, end - 1):
                 if _TOTAL.fullmatch(labels[row]) and (labels[start:end] == labels[row]).sum() == 1:
-                    raise self._error(name, row, "looks like a row of totals. Remove or rename it")
+                    raise self._error(name, row, totals)
+        for label in labels.categories:
+            stem, _, last = label.rpartition(" ")
+            if _SUBTOTAL.fullmatch(last) and stem in labels.categories:
+                raise self._error(name, int((labels == label).argmax()), totals)
         self.notes += [
             f"{quoted(label)} is counted as an arm. If its rows are totals, remove them."
             for label in filter(_TOTAL.fullmatch, labels.categories)
         ][:1]
         return labels
 
-    def numbers(self, name: str, needed: np.ndarray | bool = True) -> np.ndarray:
+    def numbers(
+        self, name: str, needed: np.ndarray | bool = True, whole: bool = False
+    ) -> np.ndarray:
         columns = self.columns[name]
         needs = np.split(np.broadcast_to(needed, self.starts[-1]), self.starts[1:-1])
         found = np.concatenate(
-            [x.numbers(self.decimal, need) for x, need in zip(columns, needs, strict=True)]
+            [x.numbers(self.decimal, need, whole) for x, need in zip(columns, needs, strict=True)]
         )
         units = {x.unit: x.table.of_file for x in columns if x.unit is not None}
         if len(units) > 1:

@@ -280,6 +280,17 @@ def test_a_winner_that_rests_on_one_absurd_reward_is_not_named(analyze):
     assert analyze(log.drop(7000)).startswith('Arm "b" wins')
 
 
+def test_an_arm_without_a_sale_loses_no_sooner_than_a_hurdle_model_says(analyze):
+    rng = np.random.default_rng(0)
+    arm = rng.permutation(np.repeat(["a", "b"], [3000, 60]))
+    sale = (arm == "a") * (rng.random(len(arm)) < 0.02)
+    log = {"arm": arm, "reward": sale * rng.lognormal(3, 0.5, len(arm))}
+    assert analyze(log).startswith(f"{NO_WINNER} (zeros")
+    model = Path(__file__).parents[2] / "models" / "revenue.py"
+    mended = analyze(log, f"--model={model}:revenue", "--prior=order=20")
+    assert mended.startswith("No arm is clearly best")
+
+
 def test_a_saved_regression_takes_raw_rows(analyze):
     rng = np.random.default_rng(0)
     age = rng.normal(40, 12, 2000)

@@ -37,6 +37,14 @@ def test_zeros_do_where_a_few_orders_make_the_means():
     assert bearing("gaussian", arm=np.arange(400) % 2, reward=reward)["zeros"]
 
 
+@pytest.mark.parametrize(("visitors", "bears"), [(60, True), (1000, False)])
+def test_zeros_do_where_an_arm_may_have_had_no_sale_by_chance(rng, visitors, bears):
+    """At the other arm's rate, 60 visitors buy nothing 30% of the time."""
+    arm = rng.permutation(np.repeat([0, 1], [3000, visitors]))
+    reward = (arm == 0) * (rng.random(len(arm)) < 0.02) * rng.lognormal(3, 0.5, len(arm))
+    assert bearing("gaussian", arm=arm, reward=reward)["zeros"] == bears
+
+
 def test_a_long_tail_does_where_a_clear_lead_rests_on_it(rng):
     reward = np.repeat(rng.lognormal(0, 0.8, 2000), 2)
     reward[1:14:2] = np.linspace(50, 62, 7)

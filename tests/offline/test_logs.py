@@ -133,6 +133,7 @@ def test_context_columns(read):
         ("arm;reward\na;1,5\nb;2,5\nc;2.5\n", "Line 4, column 'reward': '2.5'"),
         ("arm,reward\na,1\nb,1,5\n", "Line 3 has a cell beyond"),
         ("arm,reward\na,1\nb,2\nTotal,3\n", "Line 4.*totals"),
+        ("arm,reward\na,1\na,2\na Total,3\nb,2\nb,2\nb Total,4\n", "Line 4.*totals"),
         ("arm,reward\nGesamt,3\na,1\nb,2\n", "Line 2.*totals"),
         ("arm,reward\na,1\nb,1,,,,5\nc,1\n", "Line 3 has a cell beyond"),
         ("arm,reward,\na,1,\nb,1,5\n", "Line 3 has a cell beyond"),
@@ -242,6 +243,23 @@ def test_several_files_are_one_log_and_each_keeps_its_dialect(several):
 def test_a_fault_names_its_file(several, second, message):
     with pytest.raises(ValueError, match=message):
         several("arm,reward\na,$1\n", second)
+
+
+def test_a_copy_does_not_count_twice(tmp_path):
+    paths = [tmp_path / name for name in ("log.csv", "next.csv", "log (1).csv")]
+    for path, reward in zip(paths, (1, 2, 1), strict=True):
+        path.write_text(f"arm,reward\na,{reward}\n")
+    with pytest.raises(ValueError, match=r"log \(1\).csv' is a copy of .*log.csv"):
+        read_log(paths, "arm", "reward")
+    assert list(read_log(paths[:2], "arm", "reward").reward) == [1, 2]
+
+
+def test_trials_with_points_between_thousands_are_not_taken_for_fractions(read):
+    text = "arm,reward,n\na,310,12.340\nb,45,980\n"
+    with pytest.raises(ValueError, match=r"Line 2.*--decimal comma"):
+        read(text, trials="n")
+    assert list(read(text, trials="n", decimal=",").trials) == [12340, 980]
+    assert list(read(text + "a,1,0.5\n", trials="n").trials) == [12.34, 980, 0.5]
 
 
 def test_a_file_does_not_count_twice(several, tmp_path):
