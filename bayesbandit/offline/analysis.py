@@ -18,7 +18,7 @@ from bayesbandit.errors import RowError
 from bayesbandit.live.features import Features
 from bayesbandit.live.inputs import LARGEST
 from bayesbandit.offline.cells import clean_label
-from bayesbandit.offline.defaults import MAX_DISTINCT, Choice, choose_model, pair
+from bayesbandit.offline.defaults import MAX_DISTINCT, Choice, asked_for, choose_model, pair
 from bayesbandit.offline.logs import Log
 from bayesbandit.offline.priors import CREDIBLE_LEVEL, weak_prior
 from bayesbandit.offline.rewards import Rewards
@@ -155,7 +155,7 @@ def _analysis(
     if model is None:
         choice = choose_model(rewards, given.keys())
     else:
-        choice = Choice(getattr(model, "__name__", repr(model)), "as asked", asked=True)
+        choice = asked_for(getattr(model, "__name__", repr(model)), rewards, given.keys())
     if built_in:
         choice, rewards = pair(choice, rewards, given.keys())
         log, model = rewards.log, built_in_models()[choice.name]

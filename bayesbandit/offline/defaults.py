@@ -46,7 +46,7 @@ class Choice:
 def choose_model(rewards: Rewards, settings: Set[str] = frozenset()) -> Choice:
     """Return the built-in model that suits the rewards, and has the settings that were given."""
     choice = _suitable(rewards)
-    if doubt := layouts.doubt(rewards, choice.name):
+    if doubt := layouts.doubt(rewards, f"--model {choice.name}"):
         choice = replace(choice, doubt=doubt)
     plain = "beta_bernoulli" if rewards.family is BINOMIAL else "gamma_poisson"
     if rewards.family in (BINOMIAL, POISSON) and rewards.features is None:
@@ -56,6 +56,14 @@ def choose_model(rewards: Rewards, settings: Set[str] = frozenset()) -> Choice:
         if not settings <= own.keys() and settings <= its.keys():
             return Choice(plain, "--prior gives its settings", asked=True)
     return choice
+
+
+def asked_for(name: str, rewards: Rewards, settings: Set[str]) -> Choice:
+    """Take a model at the user's word, but for one that is the only way to read means or totals."""
+    doubt = None
+    if name.endswith(("_means", "_totals")) and rewards.family is None and not settings:
+        doubt = layouts.doubt(rewards, "--prior correlation=1")
+    return Choice(name, "as asked", doubt, asked=True)
 
 
 def pair(choice: Choice, rewards: Rewards, settings: Set[str]) -> tuple[Choice, Rewards]:
@@ -68,7 +76,9 @@ def pair(choice: Choice, rewards: Rewards, settings: Set[str]) -> tuple[Choice, 
         return choice, rewards
     paired = pairing.paired(rewards)
     if paired is None or (name != choice.name and _is_skewed(paired)):
-        return choice, rewards
+        hint = "If days or segments explain why rows disagree, name that column with --categorical."
+        notes = [hint] * (log.trials is not None and rewards.family is not None)
+        return choice, replace(rewards, log=replace(log, notes=(*log.notes, *notes)))
     name = "gaussian" if log.trials is None else name
     note = (
         "The arms' rows rise and fall together, as days or segments do, so each row was compared "

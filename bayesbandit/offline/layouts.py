@@ -18,7 +18,7 @@ MIN_FALLING = 7
 ROUNDING = 1e-3
 
 
-def doubt(rewards: Rewards, model: str) -> Finding | None:
+def doubt(rewards: Rewards, override: str) -> Finding | None:
     """Object to rows that count the same trials twice, or that count how often a reward came."""
     if rewards.log.trials is None:
         return None
@@ -39,7 +39,7 @@ def doubt(rewards: Rewards, model: str) -> Finding | None:
         remedy = "Give only each arm's latest row, or what each day added."
     else:
         return None
-    remedy += f" If the rows are separate trials after all, give --model {model}."
+    remedy += f" If the rows are separate trials after all, give {override}."
     return Finding(check, message, remedy, bears_on_ranking=True)
 
 

@@ -26,7 +26,7 @@ def answer(analysis: Analysis) -> list[str]:
             f"No winner can be named: the checks reject the model ({checks}).",
             "Do not act on the figures below, which are that model's. Follow the remedy, and "
             "until then split the traffic evenly.",
-            *([advice] if analysis.model.asked else []),
+            *([advice] if analysis.model.asked and not analysis.model.doubt else []),
         ]
     row, spec = table.loc[leader], value_format(table)
     chance = f"Its chance of being best is {percent(row['p_best'])}."

@@ -70,8 +70,25 @@ def test_paired_days_name_false_winners_no_more_often():
 
 def test_rows_that_were_sorted_by_their_rewards_are_not_paired(analyze):
     log = days(np.random.default_rng(0), np.ones(30), noise=0.1)
-    assert analyze(log.sort_values("reward"), "--json")["notes"] == []
-    assert analyze(log.drop(columns="n").sort_values("reward"), "--json")["notes"] == []
+    assert "rise and fall" not in analyze(log.sort_values("reward"))
+    assert "rise and fall" not in analyze(log.drop(columns="n").sort_values("reward"))
+
+
+def test_days_that_cannot_be_paired_get_their_winner_from_their_column(analyze):
+    log = days(np.random.default_rng(0), WEEK, (1, 1.08)).assign(day=np.arange(14) // 2)
+    result = analyze(log := log.sort_values("n"), "--json")
+    assert result["best"] is None
+    assert "--categorical" in result["notes"][0]
+    assert analyze(log, "--json", "--categorical", "day")["best"] == "b"
+
+
+def test_running_totals_of_revenue_name_no_winner(analyze):
+    added = days(np.random.default_rng(0), np.ones(20), (1, 1.3))
+    log = added.assign(**added.groupby("arm").cumsum())
+    log["reward"] *= 19.99
+    options = "--json", "--model=gaussian_totals"
+    assert analyze(log, *options)["rejected_by"][0] == "running totals"
+    assert "running totals" not in analyze(log, *options, "--prior=correlation=1")["rejected_by"]
 
 
 @pytest.mark.parametrize(("length", "order"), [(3, 1), (20, 1), (20, -1)])
