@@ -8,11 +8,8 @@ from grid import Marginal
 from scipy import stats
 
 QUICK, SLOW = [*range(5), *range(10, 15)], [*range(20, 24), *range(25, 29), *range(35, 39), 41]
-SLOW += [
-    76,
-    159,
-    203,
-]  # a funnel, a mode far from the prior, and a vague prior that is reparametrised
+# Two funnels, a mode far from the prior, and a vague prior that is reparametrised.
+SLOW += [76, 122, 159, 203]
 
 
 @pytest.mark.parametrize("seed", QUICK + [pytest.param(x, marks=pytest.mark.slow) for x in SLOW])

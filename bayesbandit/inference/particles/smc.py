@@ -43,6 +43,9 @@ FIRST_ROWS = 256  # are tempered in first; the number then doubles, so most stag
 # target. Their stage is repeated, with a new proposal.
 MAX_DRIFT = 3.5
 MAX_CATCHING_UP = 20
+# A posterior that accepts fewer proposals from its own Student-t has a funnel or a bent ridge,
+# whose ends fill slowly. The last stage of a cold fit is then repeated.
+BENT_ACCEPTANCE, SETTLING = 0.3, 10
 GOLDEN = (5**0.5 - 1) / 2  # whose multiples spread evenly, modulo 1
 # The most moves in a stage and the highest autocorrelation after them: at first, and when thorough.
 MAX_MOVES = (100, 1000)
@@ -170,16 +173,21 @@ def _temper(parts: Parts, n_rows: Position, previous: Previous, key: jax.Array) 
     effort = (previous.attempt >= THOROUGH).astype(jnp.int32)
     moves, limit = jnp.array(MAX_MOVES)[effort], jnp.array(MAX_AUTOCORRELATION)[effort]
 
+    settling = SETTLING * (~warm & (len(draws) > FEW_LATENTS))
+    advance = partial(_advance, parts, size, moves, settling, key)
+
     def unfinished(stage: Stage) -> jax.Array:
         left = (stage.number == 0) | (stage.power < 1) | (stage.stop < size) | _lags(stage)
         return left & (stage.autocorrelation <= limit) & (stage.number < MAX_STAGES)
 
-    last = jax.lax.while_loop(unfinished, partial(_advance, parts, size, moves, key), stage)
+    last = jax.lax.while_loop(unfinished, advance, stage)
     ok = (last.power == 1) & (last.stop == size) & (last.autocorrelation <= limit)
     return Refit(last.draws, ok, {}, {}, last.trail, first_rows)
 
 
-def _advance(parts: Parts, size: jax.Array, moves: jax.Array, key: jax.Array, at: Stage) -> Stage:
+def _advance(
+    parts: Parts, size: jax.Array, moves: jax.Array, settling: jax.Array, key: jax.Array, at: Stage
+) -> Stage:
     """Raise the power as far as the weights allow, then resample and rejuvenate."""
     next_rows = (at.power == 1) & (at.stop < size) & ~_lags(at)
     split = jnp.where(next_rows, at.stop, at.split)
@@ -203,7 +211,9 @@ def _advance(parts: Parts, size: jax.Array, moves: jax.Array, key: jax.Array, at
         jnp.where(ess_share > 0, moves, 0),
         rng.key_data(),
     )
-    lag = jnp.where(walk.drift > MAX_DRIFT, jnp.where(step > 0, 0, at.lag) + 1, 0).astype(jnp.int32)
+    repeats, last = jnp.where(step > 0, 0, at.lag), (power == 1) & (stop == size)
+    unsettled = last & (walk.acceptance < BENT_ACCEPTANCE) & (repeats < settling)
+    lag = jnp.where((walk.drift > MAX_DRIFT) | unsettled, repeats + 1, 0).astype(jnp.int32)
     # A reservoir sample: this stage takes one place in every so many as there have been stages.
     passed = (jnp.arange(at.trail.shape[1]) + 1) * (at.number + 1) * GOLDEN % 1 * (
         at.number + 1
