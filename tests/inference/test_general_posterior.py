@@ -328,9 +328,9 @@ def test_compiled_rows_learn_decay_and_run_out_of_room():
 
 @slow
 def test_a_failed_fit_stops_a_simulation():
-    env = bb.envs.Gaussian([1e7, 1e7, 1e7])
+    env = bb.envs.Gaussian([20.0, 20.0])  # no value of the latent allows these
     with pytest.raises(RuntimeError, match="failed in run"):
-        bb.simulate(env, {"far": bandit_of()}, steps=50, runs=2, seed=0)
+        bb.simulate(env, {"far": bb.Bandit(2, bounded)}, steps=50, runs=2, seed=0)
 
 
 def test_the_record_of_nuts_is_of_fresh_chains():
