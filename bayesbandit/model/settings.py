@@ -2,8 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, cast
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpyro.primitives import Messenger
@@ -13,9 +13,6 @@ from bayesbandit.model.captured import ModelFunction
 
 DATA = ("reward", "context", "trials", "arm", "n_arms")
 MISSING = inspect.Parameter.empty
-
-same_setting = cast(Callable[[object, object], bool], np.array_equal)
-"""Whether two settings are equal. They may be arrays, or anything else."""
 
 
 class Arguments(NamedTuple):
@@ -94,6 +91,16 @@ def as_numbers(value: object) -> np.ndarray | None:
     if array.dtype.kind == "f":
         return array.astype(float)
     return array if array.dtype.kind in "biu" else None
+
+
+def same_setting(one: object, other: object) -> bool:
+    """Say whether two settings are equal. They may be arrays, or anything else."""
+    # `np.array_equal` of NumPy 2.1 raises on a text beside a number.
+    try:
+        first, second = np.asarray(one), np.asarray(other)
+    except (TypeError, ValueError):
+        return False
+    return first.shape == second.shape and bool(np.all(first == second))
 
 
 def _stack(name: str, values: list[object]) -> np.ndarray:
