@@ -1,5 +1,6 @@
 """Running a model on every pair of a draw and a row."""
 
+import math
 from collections.abc import Iterator
 from typing import cast
 
@@ -22,7 +23,9 @@ from bayesbandit.tracing.graph import Key
 
 # Draws and rows are padded to multiples of these, so that a sampler is seldom compiled again.
 DRAWS_AT_ONCE, ROWS_AT_ONCE = 100, 512
-ROWS_IN_CACHE = 2**15  # a long log is run in parts of this size
+ROWS_IN_CACHE = 2**15  # a long log is run in parts of at most this size
+# Each row gets a copy of its arm's latents, so parts are smaller where there are many.
+LATENTS_IN_CACHE, FEWEST_ROWS = 2**19, 128
 
 
 def draw(posterior: LivePosterior, n: int, generator: np.random.Generator) -> Latents:
@@ -107,8 +110,11 @@ def _at_pairs(model: Model, outputs: tuple[Key, ...], latents: Latents, rows: Ro
     """Return some outputs as arrays (draws, rows)."""
     n_rows, draws = len(rows.arm), next(iter(latents.values())).shape[-1]
     results: list[np.ndarray] = [np.empty((draws, n_rows)) for _ in outputs]
-    for first in range(0, n_rows, ROWS_IN_CACHE):
-        some = slice(first, first + ROWS_IN_CACHE)
+    size = sum(math.prod(model.structure.sites[name].shape) for name in latents)
+    fitting = LATENTS_IN_CACHE // (size * min(draws, DRAWS_AT_ONCE))
+    step = min(max(fitting, FEWEST_ROWS), ROWS_IN_CACHE)
+    for first in range(0, n_rows, step):
+        some = slice(first, first + step)
         for i, chunk in enumerate(_chunks(latents)):
             for result, x in zip(results, model.at_rows(outputs, chunk, rows[some]), strict=True):
                 result[i * DRAWS_AT_ONCE : (i + 1) * DRAWS_AT_ONCE, some] = x.T
